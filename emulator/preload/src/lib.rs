@@ -1,0 +1,1 @@
+//! Puts the software GPU under any program.

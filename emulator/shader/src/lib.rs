@@ -1,0 +1,1 @@
+//! The software GPU's shader core: runs AMDGPU machine code.

@@ -1,0 +1,1 @@
+//! A strict software KFD driver and AMD GPU.

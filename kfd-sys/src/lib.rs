@@ -1,0 +1,1 @@
+//! The ABI of Linux's KFD driver and of AMD GPU firmware.

@@ -1,0 +1,1 @@
+//! An HSA-compatible runtime for AMD GPUs, straight on the KFD driver.
