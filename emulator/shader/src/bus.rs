@@ -1,0 +1,47 @@
+//! What the shader core needs from the rest of the GPU.
+
+use std::sync::atomic::AtomicU64;
+
+/// The shader core's view of one process's GPU, as seen from one queue.
+pub trait Bus {
+    /// The mapping that holds `address`, or `None` for a page fault.
+    ///
+    /// The core keeps spans until [`Workgroup::run`](crate::Workgroup::run) returns, and no longer.
+    fn translate(&self, address: u64) -> Option<Span<'_>>;
+
+    /// Delivers `s_sendmsg sendmsg(MSG_INTERRUPT)`; `payload` is the wave's M0.
+    ///
+    /// A trap handler sends the doorbell id in bits 9:0 and an exception mask above it. Device code that
+    /// has written an event's mailbox sends the event id.
+    fn interrupt(&self, payload: u32);
+
+    /// The 10-bit doorbell id of the queue that made the dispatch.
+    fn doorbell_id(&self) -> u32;
+
+    /// The GPU's real-time counter.
+    fn clock(&self) -> u64;
+}
+
+/// A contiguous piece of GPU address space and the host memory behind it.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    /// The GPU address of the first word: a multiple of 8.
+    pub address: u64,
+    /// The memory, which the host and other GPU threads use at the same time.
+    pub words: &'a [AtomicU64],
+    /// Whether stores and atomics are allowed.
+    pub writable: bool,
+    /// Whether instructions may be fetched.
+    pub executable: bool,
+}
+
+/// The kind of a memory access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// A load.
+    Read,
+    /// A store or an atomic.
+    Write,
+    /// An instruction fetch.
+    Execute,
+}
