@@ -1,1 +1,33 @@
 //! The ABI of Linux's KFD driver and of AMD GPU firmware.
+//!
+//! - [`Os`] stands for the kernel. [`Linux`] implements it, and so can a software GPU.
+//! - [`ioctl`] has the driver's structs and numbers, and [`Kfd`] one typed method per call.
+//! - [`topology`] reads the driver's description of the machine.
+//! - [`aql`], [`pm4`] and [`firmware`] have what the command processor reads from memory.
+//! - [`save_area`] and [`scratch`] have the sizes that differ between GPUs.
+//!
+//! Structs keep their C names, and their sizes and offsets are asserted at compile time.
+
+#[macro_use]
+mod c_struct;
+
+pub mod aql;
+pub mod firmware;
+mod gfx;
+pub mod ioctl;
+mod kfd;
+mod linux;
+mod os;
+pub mod pm4;
+pub mod save_area;
+pub mod scratch;
+pub mod topology;
+
+pub use gfx::GfxVersion;
+pub use kfd::{CallError, Kfd, OpenFile};
+pub use linux::Linux;
+pub use nix::errno::Errno;
+pub use os::{DeviceFile, Mmap, Os};
+
+/// The size of a page, on the CPU and on the GPU.
+pub const PAGE_SIZE: u64 = 4096;

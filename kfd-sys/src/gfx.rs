@@ -1,0 +1,46 @@
+//! The version of a GPU's graphics and compute block.
+
+use std::fmt;
+
+/// A GPU generation and model, such as 10.3.2 for gfx1032.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GfxVersion {
+    /// The generation.
+    pub major: u32,
+    /// The revision of the generation.
+    pub minor: u32,
+    /// The model.
+    pub stepping: u32,
+}
+
+impl GfxVersion {
+    /// Decodes the topology's `gfx_target_version`.
+    ///
+    /// ```
+    /// assert_eq!(kfd_sys::GfxVersion::from_packed(90010).to_string(), "gfx90a");
+    /// ```
+    pub const fn from_packed(packed: u32) -> Self {
+        Self { major: packed / 10000, minor: packed / 100 % 100, stepping: packed % 100 }
+    }
+
+    /// The topology's `gfx_target_version`.
+    pub const fn packed(self) -> u32 {
+        self.major * 10000 + self.minor * 100 + self.stepping
+    }
+
+    /// Whether the MES firmware schedules queues. It needs a queue's write pointer in GTT memory.
+    pub const fn has_mes(self) -> bool {
+        self.major >= 11
+    }
+
+    /// Whether this is gfx94x or gfx950, which can be built from several XCCs.
+    pub const fn is_multi_die_family(self) -> bool {
+        self.major == 9 && self.minor >= 4
+    }
+}
+
+impl fmt::Display for GfxVersion {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "gfx{}{:x}{:x}", self.major, self.minor, self.stepping)
+    }
+}

@@ -1,0 +1,265 @@
+//! One typed method for each ioctl that a runtime makes.
+#![allow(unsafe_code)]
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use crate::ioctl::*;
+use crate::{DeviceFile, Errno, Os};
+
+/// A call to the kernel failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{call} failed with {errno}")]
+pub struct CallError {
+    /// The ioctl's or system call's C name.
+    pub call: &'static str,
+    /// What the kernel answered.
+    pub errno: Errno,
+}
+
+type Result<T = ()> = std::result::Result<T, CallError>;
+
+/// An open device file, closed on drop.
+pub struct OpenFile {
+    os: Arc<dyn Os>,
+    fd: RawFd,
+}
+
+impl OpenFile {
+    /// Opens a device file.
+    pub fn open(os: &Arc<dyn Os>, file: DeviceFile) -> std::result::Result<Self, Errno> {
+        Ok(Self { fd: os.open(file)?, os: Arc::clone(os) })
+    }
+
+    /// The descriptor, for [`Os::mmap`].
+    pub fn fd(&self) -> RawFd {
+        self.fd
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the descriptor.
+        unsafe { self.os.close(self.fd) }
+    }
+}
+
+/// An open `/dev/kfd`. Every method repeats a call that was interrupted.
+pub struct Kfd(OpenFile);
+
+impl Kfd {
+    /// Opens `/dev/kfd`.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use kfd_sys::{Kfd, Linux, Os};
+    ///
+    /// let os: Arc<dyn Os> = Arc::new(Linux);
+    /// match Kfd::open(&os) {
+    ///     Ok(kfd) => assert_eq!(kfd.version().unwrap().major_version, 1),
+    ///     Err(errno) => println!("no driver: {errno}"),
+    /// }
+    /// ```
+    pub fn open(os: &Arc<dyn Os>) -> std::result::Result<Self, Errno> {
+        OpenFile::open(os, DeviceFile::Kfd).map(Self)
+    }
+
+    /// The descriptor, on which doorbells are mapped.
+    pub fn fd(&self) -> RawFd {
+        self.0.fd
+    }
+
+    /// The kernel that the file is open on.
+    pub fn os(&self) -> &Arc<dyn Os> {
+        &self.0.os
+    }
+
+    /// Makes any call and returns its struct. A retry keeps the struct, in which the driver
+    /// records its progress.
+    ///
+    /// # Safety
+    /// Every address in `args` is valid for what the call does with it, for as long as the driver
+    /// keeps it.
+    pub unsafe fn call<R: Request>(&self, mut args: R) -> Result<R> {
+        loop {
+            // SAFETY: `R` has the size that its number states, and the caller vouches for its addresses.
+            match unsafe { self.0.os.ioctl(self.0.fd, R::NUMBER, (&raw mut args).cast()) } {
+                Ok(()) => return Ok(args),
+                Err(Errno::EINTR | Errno::EAGAIN) => {}
+                Err(errno) => return Err(CallError { call: R::NAME, errno }),
+            }
+        }
+    }
+
+    /// Makes a call whose struct holds no address.
+    fn call_plain<R: Request>(&self, args: R) -> Result<R> {
+        // SAFETY: the methods below pass no address to this function.
+        unsafe { self.call(args) }
+    }
+
+    /// `AMDKFD_IOC_GET_VERSION`.
+    pub fn version(&self) -> Result<kfd_ioctl_get_version_args> {
+        self.call_plain(Default::default())
+    }
+
+    /// `AMDKFD_IOC_GET_PROCESS_APERTURES_NEW`, for a machine with `gpu_count` GPUs.
+    pub fn apertures(&self, gpu_count: u32) -> Result<Vec<kfd_process_device_apertures>> {
+        let mut apertures = vec![kfd_process_device_apertures::default(); gpu_count as usize];
+        let args = kfd_ioctl_get_process_apertures_new_args {
+            kfd_process_device_apertures_ptr: apertures.as_mut_ptr() as u64,
+            num_of_nodes: gpu_count,
+            pad: 0,
+        };
+        // SAFETY: the array has `num_of_nodes` entries and outlives the call.
+        apertures.truncate(unsafe { self.call(args) }?.num_of_nodes as usize);
+        Ok(apertures)
+    }
+
+    /// `AMDKFD_IOC_ACQUIRE_VM`. The process is bound to this open file until it exits.
+    pub fn acquire_vm(&self, gpu_id: u32, render: &OpenFile) -> Result {
+        self.call_plain(kfd_ioctl_acquire_vm_args { drm_fd: render.fd as u32, gpu_id }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_SET_MEMORY_POLICY`, with cached memory as the default. On gfx10 only this call
+    /// sets up the LDS and scratch apertures (`set_cache_memory_policy_v10`).
+    pub fn set_memory_policy(&self, gpu_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_set_memory_policy_args {
+            gpu_id,
+            default_policy: KFD_IOC_CACHE_POLICY_NONCOHERENT,
+            alternate_policy: KFD_IOC_CACHE_POLICY_COHERENT,
+            ..Default::default()
+        })
+        .map(drop)
+    }
+
+    /// `AMDKFD_IOC_SET_XNACK_MODE`, as a question: whether this process retries page faults.
+    pub fn xnack_enabled(&self) -> Result<bool> {
+        Ok(self.call_plain(kfd_ioctl_set_xnack_mode_args { xnack_enabled: -1 })?.xnack_enabled > 0)
+    }
+
+    /// `AMDKFD_IOC_RUNTIME_ENABLE`. It must come before the process's first queue.
+    pub fn enable_runtime(&self) -> Result {
+        let mode_mask = KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK;
+        self.call_plain(kfd_ioctl_runtime_enable_args { mode_mask, ..Default::default() }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_AVAILABLE_MEMORY`: the bytes of VRAM that can still be allocated.
+    pub fn available_memory(&self, gpu_id: u32) -> Result<u64> {
+        Ok(self.call_plain(kfd_ioctl_get_available_memory_args { gpu_id, ..Default::default() })?.available)
+    }
+
+    /// `AMDKFD_IOC_ALLOC_MEMORY_OF_GPU`, for a buffer that GPUs will see at `address`.
+    ///
+    /// # Safety
+    /// With [`AllocFlags::USERPTR`], GPUs may write the process's own memory at `address` until the
+    /// buffer is freed.
+    pub unsafe fn allocate(
+        &self,
+        gpu_id: u32,
+        address: u64,
+        size: u64,
+        flags: AllocFlags,
+    ) -> Result<kfd_ioctl_alloc_memory_of_gpu_args> {
+        let mmap_offset = if flags.contains(AllocFlags::USERPTR) { address } else { 0 };
+        let flags = flags.bits();
+        let args = kfd_ioctl_alloc_memory_of_gpu_args {
+            va_addr: address,
+            size,
+            handle: 0,
+            mmap_offset,
+            gpu_id,
+            flags,
+        };
+        // SAFETY: the caller vouches for the address.
+        unsafe { self.call(args) }
+    }
+
+    /// `AMDKFD_IOC_FREE_MEMORY_OF_GPU`.
+    pub fn free(&self, handle: u64) -> Result {
+        self.call_plain(kfd_ioctl_free_memory_of_gpu_args { handle }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_MAP_MEMORY_TO_GPU`, for one GPU.
+    pub fn map(&self, handle: u64, gpu_id: u32) -> Result {
+        let device_ids_array_ptr = &raw const gpu_id as u64;
+        let args =
+            kfd_ioctl_map_memory_to_gpu_args { handle, device_ids_array_ptr, n_devices: 1, n_success: 0 };
+        // SAFETY: the array is `gpu_id`, which outlives the call.
+        unsafe { self.call(args) }.map(drop)
+    }
+
+    /// `AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU`, for one GPU. It does not wait for running kernels.
+    pub fn unmap(&self, handle: u64, gpu_id: u32) -> Result {
+        let device_ids_array_ptr = &raw const gpu_id as u64;
+        let args =
+            kfd_ioctl_unmap_memory_from_gpu_args { handle, device_ids_array_ptr, n_devices: 1, n_success: 0 };
+        // SAFETY: the array is `gpu_id`, which outlives the call.
+        unsafe { self.call(args) }.map(drop)
+    }
+
+    /// `AMDKFD_IOC_CREATE_QUEUE`.
+    ///
+    /// # Safety
+    /// The GPU runs whatever the ring holds, and the queue's buffers must live until it is destroyed.
+    pub unsafe fn create_queue(
+        &self,
+        args: kfd_ioctl_create_queue_args,
+    ) -> Result<kfd_ioctl_create_queue_args> {
+        // SAFETY: the caller vouches for the buffers.
+        unsafe { self.call(args) }
+    }
+
+    /// `AMDKFD_IOC_DESTROY_QUEUE`. Running waves are dropped.
+    pub fn destroy_queue(&self, queue_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_destroy_queue_args { queue_id, pad: 0 }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_CREATE_EVENT`, for an event that resets itself. `event_page` is the event page's
+    /// handle in the process's first call, and 0 ever after.
+    pub fn create_event(&self, event_type: u32, event_page: u64) -> Result<kfd_ioctl_create_event_args> {
+        self.call_plain(kfd_ioctl_create_event_args {
+            event_page_offset: event_page,
+            event_type,
+            auto_reset: 1,
+            ..Default::default()
+        })
+    }
+
+    /// `AMDKFD_IOC_SET_EVENT`.
+    pub fn set_event(&self, event_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_set_event_args { event_id, pad: 0 }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_WAIT_EVENTS`: sleeps until any of `events` fires, and says whether one did before
+    /// the timeout.
+    pub fn wait_any(&self, events: &mut [kfd_event_data], timeout_ms: u32) -> Result<bool> {
+        let args = kfd_ioctl_wait_events_args {
+            events_ptr: events.as_mut_ptr() as u64,
+            num_events: events.len() as u32,
+            timeout: timeout_ms,
+            ..Default::default()
+        };
+        // SAFETY: the array has `num_events` entries and outlives the call.
+        Ok(unsafe { self.call(args) }?.wait_result == KFD_IOC_WAIT_RESULT_COMPLETE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::IntoRawFd;
+
+    use super::*;
+    use crate::Linux;
+
+    #[test]
+    fn an_error_names_the_call_and_the_errno() {
+        let not_a_driver = tempfile::tempfile().unwrap().into_raw_fd();
+        let kfd = Kfd(OpenFile { os: Arc::new(Linux), fd: not_a_driver });
+        assert_eq!(
+            kfd.version().unwrap_err(),
+            CallError { call: "AMDKFD_IOC_GET_VERSION", errno: Errno::ENOTTY }
+        );
+        let message = kfd.map(1, 2).unwrap_err().to_string();
+        assert!(message.starts_with("AMDKFD_IOC_MAP_MEMORY_TO_GPU failed with ENOTTY"), "{message}");
+    }
+}
