@@ -245,7 +245,7 @@ c_struct! {
 
     /// One attribute of a shared virtual memory range.
     kfd_ioctl_svm_attribute: 8 {
-        0 type: u32,
+        0 r#type: u32,
         4 value: u32,
     }
 
