@@ -1,0 +1,1 @@
+"""Checks of aqlrt against outside tools and clients. `scripts/interop` runs them."""
