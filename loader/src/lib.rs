@@ -9,7 +9,7 @@
 //! ```
 //! use aqlrt_loader::{CodeObject, HiddenArguments};
 //!
-//! # let file = include_bytes!("../tests/kernels/arguments.hipfb");
+//! # let file = include_bytes!("../tests/kernels/arguments.bundle");
 //! let code = CodeObject::select(file, "gfx1032".parse()?, None)?;
 //! let base = 0x7f00_0000_0000;
 //! let mut image = vec![0; code.image_size()];
