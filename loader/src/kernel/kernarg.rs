@@ -125,7 +125,7 @@ impl KernargLayout {
         alignment: u32,
     ) -> Result<Self> {
         Limit::KernargSize.check(declared_size.into())?;
-        let alignment = power_of_two(alignment.max(1), "the arguments")?.max(Self::MINIMUM_ALIGNMENT);
+        let alignment = power_of_two(alignment.max(1), "the arguments")?;
         Limit::KernargAlignment.check(alignment.into())?;
 
         let explicit = arguments.iter().filter(|argument| !argument.is_hidden()).count();
@@ -196,6 +196,11 @@ impl KernargLayout {
     /// The alignment that the segment needs: a power of two from 16 to 4096.
     #[inline]
     pub fn alignment(&self) -> usize {
+        self.alignment.max(Self::MINIMUM_ALIGNMENT) as usize
+    }
+
+    /// The alignment that the metadata states, which may be less.
+    pub fn declared_alignment(&self) -> usize {
         self.alignment as usize
     }
 

@@ -144,7 +144,7 @@ impl Kernel {
         self.0.descriptor.wave_size()
     }
 
-    /// The most work-items in a workgroup: 1 to 1024.
+    /// The most work-items in a workgroup: 1 to 1024, and never more than there are registers for.
     #[inline]
     pub fn max_flat_workgroup_size(&self) -> u32 {
         self.0.max_flat_workgroup_size

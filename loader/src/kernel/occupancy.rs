@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Kernel;
+use crate::{Kernel, KernelDescriptor, Processor};
 
 /// The resource that runs out first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,15 +51,7 @@ impl Kernel {
         let (processor, wave_size) = (self.target().processor(), self.wave_size());
         let max_waves = processor.max_waves_per_simd();
 
-        let vgprs = self
-            .descriptor()
-            .vgpr_count(processor)
-            .next_multiple_of(processor.vgpr_allocation_granule(wave_size));
-
-        // Workgroups share a compute unit, or from gfx10 a pair of them with two SIMDs each.
-        let paired = processor.major() >= 10 && self.descriptor().workgroup_processor_mode();
-        let units = if paired { 2 } else { 1 };
-        let simds = if processor.major() >= 10 { 2 * units } else { 4 };
+        let (units, simds) = self.descriptor().workgroup_home(processor);
         let group_waves = group_size.max(1).div_ceil(wave_size);
         let waves_of = |groups: u32| groups.saturating_mul(group_waves).div_ceil(simds);
 
@@ -71,15 +63,38 @@ impl Kernel {
             lds => processor.max_lds_size() * units / lds,
         };
 
-        let (waves_per_simd, limit) = [
-            (processor.vgprs_per_simd(wave_size) / vgprs, OccupancyLimit::Vgprs),
-            (waves_by_sgprs(processor.major(), self.sgpr_count()), OccupancyLimit::Sgprs),
+        // The first of equal limits is named. Compilers round registers up to whatever LDS allows, so it leads.
+        let (waves, limit) = [
             (waves_of(groups_by_lds), OccupancyLimit::Lds),
             (waves_of(groups_by_size), OccupancyLimit::WorkgroupSize),
+            (self.descriptor().waves_by_vgprs(processor), OccupancyLimit::Vgprs),
+            (waves_by_sgprs(processor.major(), self.sgpr_count()), OccupancyLimit::Sgprs),
         ]
         .into_iter()
         .fold((max_waves, OccupancyLimit::WaveSlots), |best, next| if next.0 < best.0 { next } else { best });
+        let waves_per_simd = if waves < waves_of(1) { 0 } else { waves };
         Occupancy { waves_per_simd, max_waves_per_simd: max_waves, limit }
+    }
+}
+
+impl KernelDescriptor {
+    /// The compute units and SIMDs over which one workgroup spreads. From gfx10 a unit has two SIMDs.
+    fn workgroup_home(&self, processor: Processor) -> (u32, u32) {
+        match processor.major() {
+            ..10 => (1, 4),
+            _ if self.workgroup_processor_mode() => (2, 4),
+            _ => (1, 2),
+        }
+    }
+
+    fn waves_by_vgprs(&self, processor: Processor) -> u32 {
+        let granule = processor.vgpr_allocation_granule(self.wave_size());
+        processor.vgprs_per_simd(self.wave_size()) / self.vgpr_count(processor).next_multiple_of(granule)
+    }
+
+    /// The work-items of the largest workgroup for whose waves there are enough vector registers.
+    pub(super) fn largest_workgroup(&self, processor: Processor) -> u32 {
+        self.waves_by_vgprs(processor).max(1) * self.workgroup_home(processor).1 * self.wave_size()
     }
 }
 

@@ -68,6 +68,10 @@ impl Builder<'_> {
         let descriptor = self.elf.descriptor(address).map_err(blame)?;
         let processor = self.origin.target.processor();
         let kernarg_size = metadata.kernarg_segment_size.max(descriptor.kernarg_size);
+        let max_group_size = match metadata.max_flat_workgroup_size {
+            0 => MAX_WORKGROUP_SIZE,
+            size => size.min(MAX_WORKGROUP_SIZE),
+        };
         let kinds = [KernelKind::Init, KernelKind::Fini];
         Ok(Kernel(Arc::new(Properties {
             name: text(name).into(),
@@ -86,10 +90,7 @@ impl Builder<'_> {
             private_size: metadata.private_segment_fixed_size.max(descriptor.private_segment_fixed_size),
             dynamic_stack: metadata.uses_dynamic_stack || descriptor.uses_dynamic_stack(),
             uniform_groups: metadata.uniform_work_group_size,
-            max_flat_workgroup_size: match metadata.max_flat_workgroup_size {
-                0 => MAX_WORKGROUP_SIZE,
-                size => size.min(MAX_WORKGROUP_SIZE),
-            },
+            max_flat_workgroup_size: max_group_size.min(descriptor.largest_workgroup(processor)),
             required_workgroup_size: Some(metadata.reqd_workgroup_size).filter(|size| !size.contains(&0)),
             sgpr_count: metadata.sgpr_count.unwrap_or_else(|| descriptor.sgpr_count(processor)),
             vgpr_count: metadata.vgpr_count.unwrap_or_else(|| descriptor.vgpr_count(processor)),

@@ -1,4 +1,4 @@
-// build: by_hand.hsaco gfx90a -Wl,-z,undefs
+// build: by_hand.hsaco gfx90a
 
 .macro kernel name, kernarg_size, vgprs
     .text
@@ -10,7 +10,16 @@
     .rodata
     .p2align 6
     .amdhsa_kernel \name
+        .amdhsa_user_sgpr_private_segment_buffer 0
         .amdhsa_user_sgpr_kernarg_segment_ptr 1
+        .amdhsa_user_sgpr_kernarg_preload_length 3
+        .amdhsa_user_sgpr_kernarg_preload_offset 1
+        .amdhsa_system_sgpr_workgroup_id_z 1
+        .amdhsa_system_sgpr_workgroup_info 1
+        .amdhsa_system_vgpr_workitem_id 1
+        .amdhsa_float_round_mode_32 2
+        .amdhsa_float_denorm_mode_32 1
+        .amdhsa_ieee_mode 0
         .amdhsa_kernarg_size \kernarg_size
         .amdhsa_group_segment_fixed_size 512
         .amdhsa_next_free_vgpr \vgprs
@@ -22,16 +31,6 @@
 kernel no_metadata, 24, 200
 kernel no_arguments_listed, 0, 8
 kernel cut_short, 0, 8
-
-.data
-.p2align 3
-.globl halves
-.type halves, @object
-.size halves, 12
-halves:
-    .long elsewhere@abs32@lo + 4
-    .long elsewhere@abs32@hi + 4
-    .long small + 2
 
 #define REQUIRED .group_segment_fixed_size: 0, .private_segment_fixed_size: 0, .kernarg_segment_align: 4, \
     .wavefront_size: 64, .sgpr_count: 10, .vgpr_count: 8, .max_flat_workgroup_size: 256

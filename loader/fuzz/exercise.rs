@@ -1,0 +1,57 @@
+//! Does with a file all that a runtime would, and checks what the loader promises about the result.
+
+use aqlrt_loader::{CodeObject, HiddenArguments, Target, for_each_image};
+
+/// A large `.bss` is valid, and writing it would only slow the search.
+const LARGEST_WRITTEN: usize = 1 << 20;
+
+pub fn exercise(file: &[u8]) {
+    let mut device: Target = "gfx1032".parse().unwrap();
+    if for_each_image(file, |image| device = image.target().unwrap_or(device)).is_err() {
+        return;
+    }
+    match CodeObject::select(file, device, None) {
+        Ok(code) => check(&code),
+        Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}
+
+fn check(code: &CodeObject<'_>) {
+    let size = code.image_size();
+    if size <= LARGEST_WRITTEN {
+        let (mut zeroes, mut ones) = (vec![0; size], vec![0xff; size]);
+        if code.write_image(&mut zeroes, 1 << 40, |_| Some(8)).is_ok() {
+            code.write_image(&mut ones, 1 << 40, |_| Some(8)).unwrap();
+            assert!(zeroes == ones, "part of the image was left unwritten");
+        }
+    }
+    let exports = code.exports();
+    for kernel in exports.kernels() {
+        assert!(
+            kernel.descriptor_offset() + 64 <= size as u64 && kernel.descriptor_offset().is_multiple_of(64)
+        );
+        assert!(kernel.descriptor().entry(kernel.descriptor_offset()) < size as u64);
+        assert_eq!(exports.kernel(kernel.name()).unwrap().name(), kernel.name());
+        let occupancy = kernel.occupancy(kernel.max_flat_workgroup_size(), 0);
+        assert!(occupancy.waves_per_simd <= occupancy.max_waves_per_simd);
+
+        let layout = kernel.kernarg();
+        assert!(
+            layout
+                .parameters()
+                .iter()
+                .all(|parameter| parameter.offset() + parameter.size() <= layout.size())
+        );
+        let mut segment = vec![0xff; layout.size()];
+        layout.fill(&mut segment, &HiddenArguments::default());
+        assert!(segment == vec![0; layout.size()]);
+    }
+    for variable in exports.variables() {
+        assert!(variable.offset() + variable.size() <= size as u64);
+    }
+    // A miss demangles every name.
+    assert!(
+        exports.kernel("\0").is_err() || exports.kernels().iter().any(|kernel| kernel.name().contains('\0'))
+    );
+    assert!(exports.variable("\0").is_err());
+}
