@@ -1,25 +1,47 @@
 //! The `aqlrt` command.
 
 mod exec;
+mod input;
+mod inspect;
+mod output;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs and inspects AMD GPU kernels with nothing but the Linux driver.
 #[derive(Parser)]
 #[command(name = "aqlrt", version)]
 enum Command {
+    /// Show the images, kernels and argument layouts in a file
+    Inspect(inspect::Arguments),
     /// Run a program on software GPUs
     Exec(exec::Arguments),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Exec(arguments) => exec::run(arguments),
+        Command::Completions { shell } => completions(shell).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("aqlrt: {error:#}");
+        if error.is::<output::ReaderGone>() {
+            return ExitCode::SUCCESS;
+        }
+        output::note(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if it cannot write, so it gets a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "aqlrt", &mut script);
+    output::print(|out| out.write_all(&script))
 }

@@ -1,0 +1,162 @@
+//! The report for people.
+
+use std::io::{self, Write};
+
+use aqlrt_loader::{KernargLayout, Kernel, KernelKind, OccupancyLimit, Parameter, demangle};
+
+use super::{Code, Report, occupancy};
+use crate::output::{counted, printable};
+
+pub(super) fn write(out: &mut dyn Write, reports: &[Report]) -> io::Result<()> {
+    for (index, report) in reports.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        match &report.code {
+            Ok(code) => write!(out, "image {index}: {}, code object v{}", code.target, code.version)?,
+            Err(_) => write!(out, "image {index}: {}", printable(&report.label))?,
+        }
+        write!(out, ", {}", counted(report.size, "byte"))?;
+        if !report.containers.is_empty() {
+            if let Some(offset) = report.file_offset {
+                write!(out, " at offset {offset}")?;
+            }
+            let path: Vec<_> = report.containers.iter().map(ToString::to_string).collect();
+            write!(out, " ({})", path.join(" > "))?;
+        }
+        writeln!(out)?;
+        match &report.code {
+            Ok(code) => write_code(out, code)?,
+            Err(error) => writeln!(out, "  cannot be loaded: {error}")?,
+        }
+    }
+    Ok(())
+}
+
+fn write_code(out: &mut dyn Write, code: &Code) -> io::Result<()> {
+    writeln!(out, "  {} bytes once loaded", code.image_size)?;
+    for variable in &code.variables {
+        let size = counted(variable.size() as usize, "byte");
+        writeln!(out, "  variable {}: {size}", readable(variable.name()))?;
+    }
+    for name in &code.externals {
+        writeln!(out, "  external {}: for the host to define", readable(name))?;
+    }
+    code.kernels.iter().try_for_each(|kernel| write_kernel(out, kernel))
+}
+
+fn readable(name: &str) -> String {
+    printable(demangle(name).as_deref().unwrap_or(name)).to_string()
+}
+
+/// The phrases whose conditions hold.
+fn list<const N: usize>(phrases: [(bool, String); N]) -> String {
+    phrases.into_iter().filter(|(holds, _)| *holds).map(|(_, phrase)| phrase).collect::<Vec<_>>().join(", ")
+}
+
+fn write_kernel(out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
+    writeln!(out, "\n  kernel {}", readable(kernel.name()))?;
+    let mut field = |name: &str, value: String| writeln!(out, "    {name:<10} {value}");
+    if demangle(kernel.name()).is_some() {
+        field("mangled", printable(kernel.name()).to_string())?;
+    }
+    match kernel.kind() {
+        KernelKind::Init => field("runs", "after loading".into())?,
+        KernelKind::Fini => field("runs", "before unloading".into())?,
+        KernelKind::Normal => {}
+    }
+
+    let size = match kernel.required_workgroup_size() {
+        Some([x, y, z]) => format!("exactly {x} x {y} x {z} work-items"),
+        None => format!("up to {}", counted(kernel.max_flat_workgroup_size() as usize, "work-item")),
+    };
+    let wave = format!("wave{}", kernel.wave_size());
+    field(
+        "workgroup",
+        list([(true, size), (true, wave), (kernel.needs_uniform_groups(), "no partial groups".into())]),
+    )?;
+
+    let if_any = |count: u32, kind: &str| (count > 0, counted(count as usize, kind));
+    field(
+        "registers",
+        list([
+            (true, counted(kernel.sgpr_count() as usize, "SGPR")),
+            (true, counted(kernel.vgpr_count() as usize, "VGPR")),
+            if_any(kernel.agpr_count(), "AGPR"),
+            if_any(kernel.sgpr_spill_count(), "spilled SGPR"),
+            if_any(kernel.vgpr_spill_count(), "spilled VGPR"),
+        ]),
+    )?;
+    field("LDS", format!("{} bytes per workgroup", kernel.lds_size()))?;
+    let scratch = format!("{} bytes per work-item", kernel.private_size());
+    field("scratch", list([(true, scratch), (kernel.uses_dynamic_stack(), "plus a dynamic stack".into())]))?;
+
+    let (group_size, occupancy) = occupancy(kernel);
+    let (waves, most) = (occupancy.waves_per_simd, occupancy.max_waves_per_simd);
+    field(
+        "occupancy",
+        list([
+            (true, format!("{waves} of {most} waves per SIMD in workgroups of {group_size}")),
+            (occupancy.limit != OccupancyLimit::WaveSlots, format!("limited by {}", occupancy.limit)),
+        ]),
+    )?;
+
+    let layout = kernel.kernarg();
+    field("kernarg", format!("{}, aligned to {}", counted(layout.size(), "byte"), layout.alignment()))?;
+    if layout.size() > 0 {
+        writeln!(out, "      offset  size")?;
+    }
+    for Row { offset, size, text } in kernarg_map(layout) {
+        writeln!(out, "      {offset:>6} {size:>5}  {text}")?;
+    }
+    Ok(())
+}
+
+struct Row {
+    offset: usize,
+    size: usize,
+    text: String,
+}
+
+/// Accounts for every byte of the segment. The rows inside the implicit block are indented under it.
+fn kernarg_map(layout: &KernargLayout) -> Vec<Row> {
+    if !layout.is_described() {
+        return vec![Row { offset: 0, size: layout.size(), text: "(not described by the metadata)".into() }];
+    }
+    let width = layout.parameters().iter().map(|parameter| parameter.kind().name().len()).max().unwrap_or(0);
+    let explicit = layout.parameters().iter().map(|parameter| Row {
+        offset: parameter.offset(),
+        size: parameter.size(),
+        text: describe(parameter, width),
+    });
+    let hidden = layout.hidden_parameters().iter().map(|hidden| Row {
+        offset: hidden.offset(),
+        size: hidden.size(),
+        text: format!("  {}", hidden.kind().name()),
+    });
+    let block = layout.hidden_parameters().iter().map(|hidden| hidden.offset()).min();
+    let mut arguments: Vec<_> = explicit.chain(hidden).collect();
+    arguments.sort_by_key(|row| row.offset);
+
+    let gap = |offset: usize, end: usize| {
+        let text = if block.is_some_and(|block| offset >= block) { "  (zero)" } else { "(padding)" };
+        (offset < end).then(|| Row { offset, size: end - offset, text: text.into() })
+    };
+    let (mut rows, mut end, mut heading) = (Vec::new(), 0, block);
+    for row in arguments {
+        rows.extend(gap(end, row.offset));
+        if let Some(offset) = heading.take_if(|block| *block == row.offset) {
+            rows.push(Row { offset, size: layout.size() - offset, text: "implicit block".into() });
+        }
+        end = end.max(row.offset + row.size);
+        rows.push(row);
+    }
+    rows.extend(gap(end, layout.size()));
+    rows
+}
+
+fn describe(parameter: &Parameter, kind_width: usize) -> String {
+    let declaration: Vec<_> = [parameter.type_name(), parameter.name()].into_iter().flatten().collect();
+    let text = format!("{:<kind_width$}  {}", parameter.kind().name(), printable(declaration.join(" ")));
+    text.trim_end().to_owned()
+}
