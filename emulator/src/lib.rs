@@ -1,1 +1,31 @@
 //! A strict software KFD driver and AMD GPU.
+//!
+//! A [`Machine`] stands in for the Linux kernel behind [`kfd_sys::Os`]. It refuses what Linux refuses, with
+//! the same errno, learns of work from doorbells and rings as hardware does, and runs real machine code.
+//! What a card would hang on or corrupt silently is a [`Violation`].
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use aqlrt_emulator::Machine;
+//! use kfd_sys::{Kfd, Os};
+//!
+//! let machine = Arc::new(Machine::new("gfx1100,gfx1032:small-bar")?);
+//! let kfd = Kfd::open(&(machine.clone() as Arc<dyn Os>))?;
+//! assert_eq!(kfd.apertures(2)?.len(), 2);
+//! assert_eq!(machine.counters().ioctls(), 1);
+//! assert!(machine.violations().is_empty());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod config;
+mod driver;
+mod hardware;
+mod machine;
+mod memory;
+mod processor;
+mod report;
+
+pub use config::{Builder, ConfigError, Gpu, MAX_GPUS, PeerLink, targets};
+pub use machine::Machine;
+pub use report::{Counters, Rule, Violation};

@@ -1,0 +1,173 @@
+//! What the driver and the command processors share.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use aqlrt_shader::{InstructionCache, TrapHandler};
+use kfd_sys::ioctl::{AllocFlags, DOORBELL_BLOCK_SIZE};
+use kfd_sys::{Errno, PAGE_SIZE};
+use parking_lot::{Mutex, RwLock};
+use serde_json::json;
+
+use crate::config::{Generation, Gpu, Model};
+use crate::driver::Events;
+use crate::memory::{Fault, HostMemory, PageTable};
+use crate::report::Report;
+use crate::{Rule, Violation};
+
+/// The bases of the two 4 GiB apertures, as in `kfd_init_apertures_v9`.
+pub(crate) const LDS_APERTURE: u64 = 1 << 48;
+pub(crate) const SCRATCH_APERTURE: u64 = 2 << 48;
+/// The rate of the GPU's clock. It is not the rate that `GET_CLOCK_COUNTERS` reports, which is the CPU's.
+pub(crate) const CLOCK_HERTZ: u64 = 100_000_000;
+/// What a doorbell holds between two writes.
+pub(crate) const SILENT_DOORBELL: u64 = u64::MAX;
+
+/// Why a GPU cannot go on.
+#[derive(Debug)]
+pub(crate) enum Stop {
+    Fault(Fault),
+    Violation(Rule, String),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+/// Returns a violation of a rule, with a formatted detail, unless a condition holds.
+macro_rules! require {
+    ($condition:expr, $rule:ident, $($detail:tt)+) => {
+        if !$condition {
+            return Err($crate::hardware::Stop::Violation($crate::Rule::$rule, format!($($detail)+)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// One GPU, as one process uses it.
+pub(crate) struct Device {
+    pub index: usize,
+    pub gpu_id: u32,
+    pub config: Gpu,
+    pub model: &'static Model,
+    pub pages: RwLock<PageTable>,
+    pub code: InstructionCache,
+    pub trap_handler: Mutex<Option<TrapHandler>>,
+    doorbells: OnceLock<Arc<HostMemory>>,
+    stopped: AtomicBool,
+}
+
+impl Device {
+    fn new(index: usize, config: Gpu) -> Self {
+        Self {
+            index,
+            // The driver's ids are 16-bit hashes, so they say nothing of a GPU's position.
+            gpu_id: 0xC51F - 0x02F3 * index as u32,
+            model: config.model,
+            config,
+            pages: RwLock::default(),
+            code: InstructionCache::default(),
+            trap_handler: Mutex::default(),
+            doorbells: OnceLock::new(),
+            stopped: AtomicBool::new(false),
+        }
+    }
+
+    pub fn render_minor(&self) -> u32 {
+        128 + self.index as u32
+    }
+
+    /// Whether a page fault or a violation has ended all work.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Acquire)
+    }
+
+    /// The process's doorbell block, made on first use.
+    pub fn doorbells(&self) -> Result<&Arc<HostMemory>, Errno> {
+        if let Some(block) = self.doorbells.get() {
+            return Ok(block);
+        }
+        let block = HostMemory::allocate(DOORBELL_BLOCK_SIZE)?;
+        block.words().iter().for_each(|doorbell| doorbell.store(SILENT_DOORBELL, Ordering::Relaxed));
+        Ok(self.doorbells.get_or_init(|| Arc::new(block)))
+    }
+
+    /// The doorbell block, if anything has asked for it.
+    pub fn existing_doorbells(&self) -> Option<&Arc<HostMemory>> {
+        self.doorbells.get()
+    }
+
+    /// Whether this GPU caches a buffer: `gmc_v9_0_get_coherence_flags` and the later `gmc_v*_get_vm_pte`.
+    pub fn caches(&self, flags: AllocFlags) -> bool {
+        let mut uncached_by = AllocFlags::UNCACHED | AllocFlags::DOORBELL | AllocFlags::MMIO_REMAP;
+        match self.model.version {
+            90402 => uncached_by |= AllocFlags::EXT_COHERENT | AllocFlags::GTT | AllocFlags::USERPTR,
+            90500 => uncached_by |= AllocFlags::EXT_COHERENT,
+            _ if self.model.generation() == Generation::Gfx12 => {}
+            _ => uncached_by |= AllocFlags::COHERENT | AllocFlags::EXT_COHERENT,
+        }
+        !flags.intersects(uncached_by)
+    }
+}
+
+/// The GPUs, and the means by which they reach the process.
+pub(crate) struct Hardware {
+    pub devices: Vec<Device>,
+    pub events: Events,
+    pub report: Report,
+    pub patience: Duration,
+    /// Whether `RUNTIME_ENABLE` has turned queue exceptions on.
+    pub exceptions_enabled: AtomicBool,
+    started: Instant,
+}
+
+impl Hardware {
+    pub fn new(gpus: Vec<Gpu>, report: Report, patience: Duration) -> Self {
+        Self {
+            devices: gpus.into_iter().enumerate().map(|(index, gpu)| Device::new(index, gpu)).collect(),
+            events: Events::default(),
+            report,
+            patience,
+            exceptions_enabled: AtomicBool::new(false),
+            started: Instant::now(),
+        }
+    }
+
+    /// The GPUs' clock, in ticks since a moment before the machine was made.
+    pub fn clock(&self) -> u64 {
+        CLOCK_HERTZ + self.started.elapsed().as_nanos() as u64 / (1_000_000_000 / CLOCK_HERTZ)
+    }
+
+    /// Ends all work on a GPU and tells the process why. Only the first cause counts.
+    pub fn stop(&self, device: &Device, cause: Stop) {
+        if device.stopped.swap(true, Ordering::AcqRel) {
+            return;
+        }
+        match cause {
+            Stop::Fault(fault) => {
+                self.report.record("page-fault", || json!({"address": fault.address}));
+                self.events
+                    .page_fault(device.gpu_id, Fault { address: fault.address & !(PAGE_SIZE - 1), ..fault });
+            }
+            Stop::Violation(rule, detail) => {
+                self.report.violation(Violation { rule, gpu: device.index, detail });
+                self.events.reset(device.gpu_id);
+            }
+        }
+    }
+
+    /// Records the allocation behind `address`, which serves as `role`.
+    pub fn record_buffer(&self, pages: &PageTable, role: &str, address: u64) {
+        self.report.record("buffer", || {
+            let mapping = pages.find(address).ok();
+            json!({
+                "role": role,
+                "flags": mapping.map(|mapping| mapping.flags.bits()),
+                "size": mapping.map(|mapping| mapping.memory.bytes()),
+            })
+        });
+    }
+}

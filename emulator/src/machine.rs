@@ -1,0 +1,186 @@
+//! The emulator's face: a kernel with GPUs.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::path::Path;
+
+use kfd_sys::topology::TopologyFiles;
+use kfd_sys::{DeviceFile, Errno, Mmap, Os};
+use rustix::process::{Pid, getpid};
+
+use crate::driver::{Driver, OpenFile, Target};
+use crate::memory::{Caller, system};
+use crate::{Builder, ConfigError, Counters, Violation};
+
+/// A Linux kernel with the KFD driver and some GPUs, all in software.
+///
+/// Each machine is independent of every other. Dropping it ends its threads and frees its memory.
+/// In a forked child, its ioctls and device mappings fail with `EBADF`, and dropping it does nothing.
+pub struct Machine {
+    driver: ManuallyDrop<Driver>,
+    process: Pid,
+}
+
+impl Machine {
+    /// Makes a machine from a comma-separated list, the syntax of `AQLRT_EMULATE`.
+    ///
+    /// An item is a target with options after colons, or an option of the machine. Each option is a
+    /// method of [`Gpu`](crate::Gpu) or [`Builder`].
+    ///
+    /// | Of | Options |
+    /// |---|---|
+    /// | a GPU | `small-bar`, `vram=512M`, `sdma=1`, `peer=none\|pcie\|xgmi`, `no-atomics`, `denied`, `no-access` |
+    /// | the machine | `driver=1.14`, `exact-save-area`, `threads=1`, `no-driver`, `no-access`, `no-gpu` |
+    ///
+    /// ```
+    /// use aqlrt_emulator::Machine;
+    ///
+    /// assert!(Machine::new("gfx1032:small-bar:vram=1G,gfx942,driver=1.14").is_ok());
+    /// assert!(Machine::new("gfx803").is_err());
+    /// ```
+    pub fn new(list: &str) -> Result<Self, ConfigError> {
+        list.parse::<Builder>()?.build()
+    }
+
+    /// Starts describing a machine that has the driver and no GPU.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn from_builder(builder: Builder) -> Self {
+        Self { driver: ManuallyDrop::new(Driver::new(builder)), process: getpid() }
+    }
+
+    /// The contract violations so far, oldest first.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.driver.hardware.report.violations()
+    }
+
+    /// What the machine has done so far.
+    pub fn counters(&self) -> Counters {
+        self.driver.hardware.report.counters()
+    }
+
+    /// Writes the topology as a tree of files under `root`, those of denied GPUs included.
+    pub fn write_topology(&self, root: &Path) -> io::Result<()> {
+        self.driver.topology().write(root)
+    }
+
+    /// Whether the machine belongs to the process from which this one was forked.
+    pub fn is_inherited(&self) -> bool {
+        getpid() != self.process
+    }
+
+    /// The device file that a descriptor, or the one that it duplicates, was opened on.
+    pub fn device_file(&self, fd: RawFd) -> Option<DeviceFile> {
+        self.find_file(fd).map(|file| file.device)
+    }
+
+    fn find_file(&self, fd: RawFd) -> Option<OpenFile> {
+        // SAFETY: the descriptor is only examined, which is harmless even if it is not open.
+        (fd >= 0).then(|| self.driver.find_file(unsafe { BorrowedFd::borrow_raw(fd) }))?
+    }
+
+    /// Counts a call, unless a thread that no longer exists may hold the lock.
+    fn count(&self, update: impl FnOnce(&mut Counters)) -> Result<(), Errno> {
+        if self.is_inherited() {
+            return Err(Errno::EBADF);
+        }
+        self.driver.hardware.report.count(update);
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Machine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let targets = self.driver.hardware.devices.iter().map(|device| device.model.target);
+        formatter.debug_tuple("Machine").field(&targets.collect::<Vec<_>>()).finish()
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if !self.is_inherited() {
+            // SAFETY: the driver is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.driver) }
+        }
+    }
+}
+
+impl TopologyFiles for Machine {
+    fn read(&self, path: &str) -> io::Result<String> {
+        self.count(|counters| counters.topology_reads += 1)?;
+        Ok(self.driver.topology().read(path)?)
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<u32>> {
+        self.count(|counters| counters.topology_reads += 1)?;
+        Ok(self.driver.topology().list(path)?)
+    }
+}
+
+// SAFETY: device mappings are real mappings of the driver's memory, and all others are the kernel's own.
+unsafe impl Os for Machine {
+    fn open(&self, file: DeviceFile) -> Result<RawFd, Errno> {
+        self.count(|counters| counters.file_calls += 1)?;
+        self.driver.open(file)
+    }
+
+    unsafe fn close(&self, fd: RawFd) {
+        if self.count(|counters| counters.file_calls += 1).is_ok()
+            && let Some(file) = self.find_file(fd)
+        {
+            self.driver.forget_file(file);
+        }
+        // SAFETY: the caller gives up the descriptor.
+        unsafe { rustix::io::close(fd) }
+    }
+
+    unsafe fn ioctl(&self, fd: RawFd, request: u32, argument: *mut c_void) -> Result<(), Errno> {
+        self.count(|counters| counters.ioctls_by_index[usize::from(request as u8).min(63)] += 1)?;
+        let file = self.find_file(fd).ok_or(Errno::EBADF)?;
+        // SAFETY: the caller vouches for the argument and every address in it.
+        let caller = unsafe { Caller::new() };
+        self.driver.ioctl(file, request, argument as u64, caller, &|fd| self.find_file(fd))
+    }
+
+    unsafe fn mmap(&self, request: Mmap) -> Result<u64, Errno> {
+        let anonymous = request.flags & libc::MAP_ANONYMOUS != 0;
+        if let Err(errno) = self.count(|counters| counters.mapping_calls += 1) {
+            // SAFETY: the caller owns any range that this replaces.
+            return if anonymous { unsafe { system::mmap(request) } } else { Err(errno) };
+        }
+        let file = if anonymous { None } else { self.find_file(request.fd) };
+        let target = file.map(|file| self.driver.mmap_target(file, &request)).transpose()?;
+        let replaced = if request.flags & libc::MAP_FIXED == 0 { 0 } else { request.length };
+        // SAFETY: the caller owns any range that this replaces, and the advice is about the new mapping.
+        self.driver.change_cpu_mappings(request.address, replaced, || unsafe {
+            match &target {
+                None => system::mmap(request),
+                Some(Target::Memory(memory)) => memory.alias(request),
+                Some(Target::Registers(memory)) => {
+                    let address = memory.alias(request)?;
+                    system::madvise(address, request.length, libc::MADV_DONTFORK).map(|()| address)
+                }
+            }
+        })
+    }
+
+    unsafe fn munmap(&self, address: u64, length: u64) -> Result<(), Errno> {
+        // SAFETY: the caller owns the range.
+        let unmap = || unsafe { system::munmap(address, length) };
+        match self.count(|counters| counters.mapping_calls += 1) {
+            Ok(()) => self.driver.change_cpu_mappings(address, length, unmap),
+            Err(_) => unmap(),
+        }
+    }
+
+    unsafe fn madvise(&self, address: u64, length: u64, advice: c_int) -> Result<(), Errno> {
+        let _ = self.count(|counters| counters.mapping_calls += 1);
+        // SAFETY: the caller owns the range.
+        unsafe { system::madvise(address, length, advice) }
+    }
+}

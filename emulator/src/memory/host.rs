@@ -1,0 +1,222 @@
+//! Every use of a raw host address.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+
+use bytemuck::Pod;
+use kfd_sys::{Errno, Mmap, PAGE_SIZE};
+use rustix::mm;
+use rustix::thread::futex;
+
+/// The real kernel's memory calls.
+pub(crate) mod system {
+    use std::ffi::{c_int, c_long};
+
+    use kfd_sys::{Errno, Mmap};
+
+    pub fn errno(error: rustix::io::Errno) -> Errno {
+        Errno::from_raw(error.raw_os_error())
+    }
+
+    /// # Safety
+    /// As for `mmap(2)`.
+    pub unsafe fn mmap(request: Mmap) -> Result<u64, Errno> {
+        let Mmap { address, length, protection, flags, fd, offset } = request;
+        let [protection, flags, fd] = [protection, flags, fd].map(c_long::from);
+        // SAFETY: the caller owns any range that this replaces.
+        let mapped = unsafe { libc::syscall(libc::SYS_mmap, address, length, protection, flags, fd, offset) };
+        Errno::result(mapped).map(|address| address as u64)
+    }
+
+    /// # Safety
+    /// As for `munmap(2)`.
+    pub unsafe fn munmap(address: u64, length: u64) -> Result<(), Errno> {
+        // SAFETY: the caller owns the range.
+        unsafe { rustix::mm::munmap(address as _, length as usize) }.map_err(errno)
+    }
+
+    /// # Safety
+    /// As for `madvise(2)`.
+    pub unsafe fn madvise(address: u64, length: u64, advice: c_int) -> Result<(), Errno> {
+        // SAFETY: the caller owns the range.
+        Errno::result(unsafe { libc::syscall(libc::SYS_madvise, address, length, c_long::from(advice)) })
+            .map(drop)
+    }
+}
+
+/// Whole pages of host memory that the CPU and GPU threads share.
+#[derive(Debug)]
+pub(crate) struct HostMemory {
+    address: u64,
+    bytes: u64,
+    owned: bool,
+    /// Cleared when the process unmaps pages that it had lent.
+    present: AtomicBool,
+}
+
+impl HostMemory {
+    /// Zeroed pages that cost nothing until they are touched.
+    pub fn allocate(bytes: u64) -> Result<Self, Errno> {
+        let request = Mmap {
+            address: 0,
+            length: bytes,
+            protection: libc::PROT_READ | libc::PROT_WRITE,
+            flags: libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+            fd: -1,
+            offset: 0,
+        };
+        // SAFETY: the kernel picks an unused address.
+        let address = unsafe { system::mmap(request) }?;
+        Ok(Self { address, bytes, owned: true, present: AtomicBool::new(true) })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The memory, or nothing if the process has taken it away.
+    ///
+    /// Lent pages are withdrawn only under the write lock of every page table, so they last as long as the
+    /// read lock through which they were found.
+    pub fn words(&self) -> &[AtomicU64] {
+        if !self.present.load(Ordering::Acquire) {
+            return &[];
+        }
+        // SAFETY: the pages are mapped and aligned, and atomics allow other parties to write them.
+        unsafe { std::slice::from_raw_parts(self.address as *const AtomicU64, (self.bytes / 8) as usize) }
+    }
+
+    /// Makes lent pages unreachable.
+    pub fn withdraw(&self) {
+        self.present.store(false, Ordering::Release);
+    }
+
+    /// Makes withdrawn pages reachable again, if the process has memory there.
+    pub fn restore(&self) {
+        if !self.present.load(Ordering::Acquire) && is_writable(self.address, self.bytes) {
+            self.present.store(true, Ordering::Release);
+        }
+    }
+
+    /// Maps the start of this memory a second time, where and how `request` asks.
+    ///
+    /// # Safety
+    /// With `MAP_FIXED`, the caller owns the range that is replaced.
+    pub unsafe fn alias(&self, request: Mmap) -> Result<u64, Errno> {
+        if !self.owned || request.length > self.bytes {
+            return Err(Errno::EINVAL);
+        }
+        let placement = request.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE);
+        let flags = placement | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let length = request.length as usize;
+        // SAFETY: the caller owns any range that is replaced, and the later calls touch only the new one.
+        // With an old size of 0, `mremap` leaves its source in place.
+        unsafe {
+            let target =
+                system::mmap(Mmap { protection: libc::PROT_NONE, flags, fd: -1, offset: 0, ..request })?;
+            mm::mremap_fixed(self.address as _, 0, length, mm::MremapFlags::MAYMOVE, target as _)
+                .map_err(system::errno)?;
+            let protection = mm::MprotectFlags::from_bits_retain(request.protection as u32);
+            mm::mprotect(target as _, length, protection).map_err(system::errno)?;
+            Ok(target)
+        }
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: this value made the mapping, and no borrow of it is left.
+            let _ = unsafe { system::munmap(self.address, self.bytes) };
+        }
+    }
+}
+
+/// Whether a range is mapped, with its first and last page writable. It touches no other page.
+fn is_writable(address: u64, bytes: u64) -> bool {
+    let accepts_a_write = |address: u64| {
+        let unused = AtomicU32::new(0);
+        let (operation, comparison) = (futex::WakeOp::Or, futex::WakeOpCmp::Eq);
+        // SAFETY: only the kernel follows the reference, into a range that is mapped. It atomically ORs in
+        // zero, and reports a fault as an error.
+        let word = unsafe { AtomicU32::from_ptr((address & !3) as _) };
+        futex::wake_op(&unused, futex::Flags::PRIVATE, 0, 0, word, operation, comparison, 0, 0).is_ok()
+    };
+    let Some(end) = address.checked_add(bytes).filter(|_| bytes > 0) else { return false };
+    let start = address & !(PAGE_SIZE - 1);
+    // SAFETY: an asynchronous `msync` only checks that the range is mapped.
+    let mapped = unsafe { mm::msync(start as _, (end - start) as usize, mm::MsyncFlags::ASYNC) }.is_ok();
+    mapped && accepts_a_write(address) && accepts_a_write(end - 1)
+}
+
+/// Leave to follow the addresses that a process has given to the driver.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller(());
+
+impl Caller {
+    /// # Safety
+    /// The value is used only with addresses that a caller of [`kfd_sys::Os::ioctl`] vouched for.
+    pub unsafe fn new() -> Self {
+        Self(())
+    }
+
+    /// `copy_from_user`.
+    pub fn read_into(self, address: u64, bytes: &mut [u8]) -> Result<(), Errno> {
+        if !bytes.is_empty() {
+            let source = Self::pointer(address)?;
+            // SAFETY: the process vouched for the address.
+            unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr().cast(), bytes.len()) };
+        }
+        Ok(())
+    }
+
+    pub fn read_array<T: Pod>(self, address: u64, count: u32) -> Result<Vec<T>, Errno> {
+        let mut items = bytemuck::try_zeroed_vec(count as usize).map_err(|()| Errno::ENOMEM)?;
+        self.read_into(address, bytemuck::cast_slice_mut(&mut items))?;
+        Ok(items)
+    }
+
+    /// `copy_to_user`.
+    pub fn write<T: Pod>(self, address: u64, items: &[T]) -> Result<(), Errno> {
+        if !items.is_empty() {
+            let target = Self::pointer(address)?;
+            // SAFETY: the process vouched for the address.
+            unsafe { target.copy_from_nonoverlapping(items.as_ptr().cast(), size_of_val(items)) };
+        }
+        Ok(())
+    }
+
+    /// `get_user`, for an address that the driver kept and that may be gone by now.
+    pub fn try_read<T: Pod>(self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        let bytes = bytemuck::bytes_of_mut(&mut value);
+        (is_writable(address, bytes.len() as u64) && self.read_into(address, bytes).is_ok()).then_some(value)
+    }
+
+    /// ORs `bits` into the word at `address`, and says whether there is one.
+    pub fn try_set_bits(self, address: u64, bits: u64) -> bool {
+        let usable = address.is_multiple_of(8) && is_writable(address, 8);
+        if usable {
+            // SAFETY: the word is aligned and writable, and the process gave it to the driver for this.
+            unsafe { AtomicU64::from_ptr(address as _) }.fetch_or(bits, Ordering::AcqRel);
+        }
+        usable
+    }
+
+    /// `get_user_pages`: lets GPUs use whole pages of the process's own memory.
+    pub fn lend(self, address: u64, bytes: u64) -> Result<HostMemory, Errno> {
+        if !address.is_multiple_of(PAGE_SIZE) || !is_writable(address, bytes) {
+            return Err(Errno::EFAULT);
+        }
+        Ok(HostMemory { address, bytes, owned: false, present: AtomicBool::new(true) })
+    }
+
+    fn pointer(address: u64) -> Result<*mut c_void, Errno> {
+        if address < PAGE_SIZE { Err(Errno::EFAULT) } else { Ok(address as _) }
+    }
+}

@@ -1,0 +1,333 @@
+//! The AQL packet processor.
+//!
+//! It takes every freedom that HSA gives it, so that a runtime's wrong assumptions show: it fetches far ahead,
+//! frees a slot before the kernel has run, and runs overlapping dispatches newest first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use kfd_sys::aql::PACKET_SIZE;
+use kfd_sys::firmware::{
+    AMD_QUEUE_PROPERTIES_ENABLE_PROFILING, AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE, Stall,
+};
+
+use super::descriptor::Descriptor;
+use super::dispatch::{self, Prepared};
+use super::grid::Grid;
+use super::packet::{self, Exception, Kind, Packet};
+use super::{Context, Watch, pm4};
+use crate::hardware::{Stop, require};
+
+const FETCH_AHEAD: usize = 256;
+/// How far launches may run ahead of the oldest dispatch that has not completed.
+const OVERLAP: usize = 8;
+/// How long after a doorbell the packets that it fell short of are fetched all the same.
+const RACE_GRACE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub(super) struct AqlQueue {
+    descriptor: Option<Descriptor>,
+    descriptor_is_current: bool,
+    mode: Mode,
+    read_index: u64,
+    next_fetch: u64,
+    /// The index after the last packet that a doorbell has announced.
+    announced: u64,
+    /// When the last doorbell was seen, and the write index at that time.
+    last_doorbell: Option<(Instant, u64)>,
+    fetched: VecDeque<Packet>,
+    launched: VecDeque<Launched>,
+    doorbell_watch: Watch,
+    stall_watch: Watch,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Mode {
+    #[default]
+    Running,
+    /// The inactive signal holds this request for scratch.
+    WantsScratch(Stall),
+    /// A dispatch is running on scratch that was lent for it alone.
+    UsesLentScratch,
+    /// The lender has been told that the scratch is free.
+    ReturnsScratch,
+    /// An exception has stopped the queue for good.
+    Failed,
+}
+
+struct Launched {
+    packet: Packet,
+    /// The dispatch, until the packet completes.
+    grid: Option<Arc<Grid>>,
+    start_tick: u64,
+    completed: bool,
+}
+
+impl AqlQueue {
+    pub fn start(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        let ring = context.queue.ring;
+        Descriptor::check_fixed_fields(context)?;
+        context.check_shared("queue descriptor", context.queue.read_pointer)?;
+        context.check_shared("ring", ring.address)?;
+        context.check_executable("ring", ring.address)?;
+        for slot in 0..ring.bytes / PACKET_SIZE {
+            let is_invalid = !packet::is_published(context, slot)?;
+            require!(is_invalid, RingNotInitialised, "slot {slot} of the new ring is not of type 1, invalid");
+        }
+        let indices = [
+            context.pages.load(context.queue.read_pointer)?,
+            context.pages.load(context.queue.write_pointer)?,
+        ];
+        require!(indices == [0, 0], BadDescriptor, "a new queue's read and write indices are {indices:?}");
+        Ok(())
+    }
+
+    /// The queue leaves the hardware, and returns if it is `active`.
+    pub fn remap(&mut self, active: bool) {
+        self.descriptor_is_current = false;
+        self.grids().for_each(|grid| grid.set_active(active));
+    }
+
+    fn grids(&self) -> impl DoubleEndedIterator<Item = &Arc<Grid>> {
+        self.launched.iter().filter_map(|launched| launched.grid.as_ref())
+    }
+
+    /// Of the dispatches that have had the fewest turns, the newest.
+    pub fn next_grid(&self) -> Option<Arc<Grid>> {
+        self.grids().rev().filter(|grid| grid.has_work()).min_by_key(|grid| grid.turns()).cloned()
+    }
+
+    /// Does all that can be done without waiting, and says whether that was anything.
+    pub fn poll(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let mut progressed = self.hear_doorbell(context)?;
+        if self.read_index == self.announced && self.launched.is_empty() && self.mode == Mode::Running {
+            return Ok(self.recover_lost_doorbell(context)? || progressed);
+        }
+        progressed |= self.fetch(context)?;
+        progressed |= self.retire(context)?;
+        progressed |= self.serve_scratch_protocol(context)?;
+        while self.mode == Mode::Running && self.launch_next(context)? {
+            progressed = true;
+            self.retire(context)?;
+        }
+        Ok(self.recover_lost_doorbell(context)? || progressed)
+    }
+
+    fn hear_doorbell(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let Some(value) = context.take_doorbell() else { return Ok(false) };
+        let write_index = context.pages.load(context.queue.write_pointer)?;
+        require!(
+            value < write_index,
+            BadDoorbell,
+            "queue {} was rung with {value} at write index {write_index}; ring the last packet's index, in 64 bits",
+            context.queue.id
+        );
+        self.announced = self.announced.max(value + 1);
+        self.last_doorbell = (self.announced < write_index).then(|| (Instant::now(), write_index));
+        Ok(true)
+    }
+
+    /// Hardware sees every doorbell write. Polling can miss one that a slower producer's lower value replaced.
+    fn recover_lost_doorbell(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let Some((_, write_index)) = self.last_doorbell.filter(|(at, _)| at.elapsed() > RACE_GRACE) else {
+            return Ok(false);
+        };
+        let lost = self.announced < write_index
+            && self.announced == self.next_fetch
+            && self.has_room_to_fetch(context)
+            && !self.descriptor(context)?.has_single_producer()
+            && packet::is_published(context, self.announced)?;
+        if lost {
+            self.announced += 1;
+            context.hardware.report.count(|counters| counters.unannounced_packets += 1);
+        }
+        Ok(lost)
+    }
+
+    /// The slot of the next packet may still hold the one a lap before it.
+    fn has_room_to_fetch(&self, context: Context<'_>) -> bool {
+        self.fetched.len() < FETCH_AHEAD
+            && self.next_fetch - self.read_index < context.queue.ring.bytes / PACKET_SIZE
+    }
+
+    fn fetch(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let first = self.next_fetch;
+        while self.next_fetch < self.announced
+            && self.mode != Mode::Failed
+            && self.has_room_to_fetch(context)
+            && packet::is_published(context, self.next_fetch)?
+        {
+            self.fetched.push_back(Packet::fetch(context, self.next_fetch)?);
+            self.next_fetch += 1;
+        }
+        Ok(self.next_fetch > first)
+    }
+
+    fn descriptor(&mut self, context: Context<'_>) -> Result<&Descriptor, Stop> {
+        let descriptor = match self.descriptor.take() {
+            Some(descriptor) if self.descriptor_is_current => descriptor,
+            stale => Descriptor::copy(context, stale.and_then(|descriptor| descriptor.scratch))?,
+        };
+        self.descriptor_is_current = true;
+        Ok(self.descriptor.insert(descriptor))
+    }
+
+    /// Launches the next packet if nothing holds it back.
+    fn launch_next(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let is_idle = self.launched.is_empty();
+        let ready =
+            |packet: &mut Packet| is_idle || (!packet.waits_for_earlier && self.launched.len() < OVERLAP);
+        let Some(packet) = self.fetched.pop_front_if(ready) else { return Ok(false) };
+        let start_tick = context.hardware.clock();
+        let Some(grid) = self.begin(context, &packet, is_idle)? else {
+            self.fetched.push_front(packet);
+            return Ok(false);
+        };
+        self.launched.push_back(Launched { packet, grid, start_tick, completed: false });
+        Ok(true)
+    }
+
+    /// Starts a packet's work. Gives nothing if it has to wait, and no grid if it is done already.
+    fn begin(
+        &mut self,
+        context: Context<'_>,
+        packet: &Packet,
+        is_idle: bool,
+    ) -> Result<Option<Option<Arc<Grid>>>, Stop> {
+        let descriptor = self.descriptor(context)?;
+        match &packet.kind {
+            Kind::Barrier(condition) => return Ok(condition.is_met(context)?.then_some(None)),
+            Kind::Pm4 => return pm4::run(context, &packet.words).map(|()| Some(None)),
+            Kind::Unsupported(exception) => self.fail(context, packet, *exception)?,
+            Kind::Dispatch => match dispatch::prepare(context, descriptor, packet)? {
+                Prepared::Ready(grid) => {
+                    if grid.uses_scratch() && descriptor.lends_scratch_once() {
+                        self.mode = Mode::UsesLentScratch;
+                    }
+                    context.hardware.report.count(|counters| counters.dispatches += 1);
+                    return Ok(Some(Some(grid)));
+                }
+                // The scratch is about to be replaced, and ROCr looks for the packet at the read index.
+                Prepared::NeedsScratch(_) if !is_idle => {}
+                Prepared::NeedsScratch(request) => {
+                    self.mode = Mode::WantsScratch(request);
+                    let asked = self.set_inactive_signal(context, request)?;
+                    require!(
+                        asked,
+                        ScratchUnserved,
+                        "queue {} needs scratch and has no inactive signal",
+                        context.queue.id
+                    );
+                }
+                Prepared::Refused(exception) => self.fail(context, packet, exception)?,
+            },
+        }
+        Ok(None)
+    }
+
+    /// Says whether the queue has an inactive signal.
+    fn set_inactive_signal(&mut self, context: Context<'_>, reason: Stall) -> Result<bool, Stop> {
+        let signal = self.descriptor(context)?.inactive_signal;
+        signal.map_or(Ok(false), |signal| signal.store(context, reason.bits()).map(|()| true))
+    }
+
+    fn fail(
+        &mut self,
+        context: Context<'_>,
+        packet: &Packet,
+        Exception(code, reason): Exception,
+    ) -> Result<(), Stop> {
+        self.mode = Mode::Failed;
+        require!(
+            self.set_inactive_signal(context, reason)? | context.send_exception(1 << (code - 1)),
+            SilentHang,
+            "packet {} of queue {} raised exception {code}; without RUNTIME_ENABLE or an inactive signal nobody hears",
+            packet.index,
+            context.queue.id
+        );
+        Ok(())
+    }
+
+    fn inactive_value(&self, context: Context<'_>) -> Result<u64, Stop> {
+        let signal = self.descriptor.as_ref().and_then(|descriptor| descriptor.inactive_signal);
+        signal.map_or(Ok(0), |signal| signal.value(context))
+    }
+
+    /// The firmware's side of ROCr's `AqlQueue::DynamicQueueEventsHandler`.
+    fn serve_scratch_protocol(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let resumes = match self.mode {
+            Mode::WantsScratch(_) => self.inactive_value(context)? == 0,
+            Mode::ReturnsScratch => {
+                !Descriptor::has_property(context, AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE)?
+            }
+            Mode::UsesLentScratch if self.launched.is_empty() => {
+                self.mode = Mode::ReturnsScratch;
+                self.set_inactive_signal(context, Stall::SCRATCH_RETURNED)?;
+                return Ok(true);
+            }
+            _ => false,
+        };
+        if resumes {
+            (self.mode, self.descriptor_is_current) = (Mode::Running, false);
+            self.stall_watch = Watch::default();
+        }
+        Ok(resumes)
+    }
+
+    /// Frees slots in order, and completes packets in any order.
+    fn retire(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        let mut progressed = false;
+        for launched in self.launched.iter_mut() {
+            let finished = launched.grid.as_ref().is_none_or(|grid| grid.is_finished());
+            let slot_in_use = !finished && launched.grid.as_ref().is_some_and(|grid| grid.reads_its_packet());
+            if launched.packet.index == self.read_index && !slot_in_use {
+                launched.packet.free_slot(context)?;
+                self.read_index += 1;
+                context.pages.word(context.queue.read_pointer)?.store(self.read_index, Ordering::Release);
+            }
+            if finished && !launched.completed {
+                launched.complete(context)?;
+                progressed = true;
+            }
+        }
+        while self.launched.pop_front_if(|launched| launched.completed).is_some() {}
+        Ok(progressed)
+    }
+
+    /// Looks for a doorbell that never came, and a request for scratch that nobody answers.
+    pub fn audit(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        let (id, index) = (context.queue.id, self.announced);
+        let unannounced = self.read_index == index
+            && index < context.pages.load(context.queue.write_pointer)?
+            && packet::is_published(context, index)?;
+        require!(
+            !self.doorbell_watch.has_expired(context, unannounced, index),
+            MissingDoorbell,
+            "packet {index} of queue {id} is published, and no doorbell has announced it"
+        );
+        let unanswered = match self.mode {
+            Mode::WantsScratch(request) => self.inactive_value(context)? == request.bits(),
+            mode => mode == Mode::ReturnsScratch,
+        };
+        require!(
+            !self.stall_watch.has_expired(context, unanswered, self.read_index),
+            ScratchUnserved,
+            "nobody answers the inactive signal of queue {id}"
+        );
+        Ok(())
+    }
+}
+
+impl Launched {
+    fn complete(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        (self.grid, self.completed) = (None, true);
+        self.packet.check_kernargs_unchanged(context)?;
+        let Some(signal) = self.packet.completion else { return Ok(()) };
+        if Descriptor::has_property(context, AMD_QUEUE_PROPERTIES_ENABLE_PROFILING)? {
+            signal.stamp(context, self.start_tick)?;
+        }
+        signal.decrement(context)
+    }
+}

@@ -1,0 +1,184 @@
+//! Checks a dispatch packet against its kernel and its queue, and makes a grid of it.
+
+use std::sync::Arc;
+
+use aqlrt_shader::{Dispatch, Launch, Program};
+use bytemuck::{Pod, Zeroable};
+use kfd_sys::aql::hsa_kernel_dispatch_packet_t;
+use kfd_sys::firmware::Stall;
+use kfd_sys::ioctl::*;
+
+use super::Context;
+use super::descriptor::Descriptor;
+use super::grid::{Grid, QueueBus};
+use super::packet::{Exception, Packet, slot_address};
+use crate::config::Model;
+use crate::driver::register_file_bytes;
+use crate::hardware::{LDS_APERTURE, SCRATCH_APERTURE, Stop, require};
+
+const MAX_GROUP_ITEMS: u64 = 1024;
+const USES_DISPATCH_POINTER: u16 = 1 << 1;
+const USES_KERNARG_POINTER: u16 = 1 << 3;
+const WAVE32: u16 = 1 << 10;
+const USES_DYNAMIC_STACK: u16 = 1 << 11;
+const RSRC1_WGP_MODE: u32 = 1 << 29;
+
+/// What the firmware reads at `kernel_object`: "Kernel Descriptor" in LLVM's AMDGPUUsage.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct KernelDescriptor {
+    lds_bytes: u32,
+    private_bytes: u32,
+    pub kernarg_size: u32,
+    reserved0: u32,
+    entry_offset: i64,
+    reserved1: [u32; 5],
+    rsrc3: u32,
+    rsrc1: u32,
+    rsrc2: u32,
+    properties: u16,
+    kernarg_preload: u16,
+    reserved2: u32,
+}
+
+pub(super) enum Prepared {
+    Ready(Arc<Grid>),
+    NeedsScratch(Stall),
+    Refused(Exception),
+}
+
+impl KernelDescriptor {
+    fn lanes(&self, model: &Model) -> u32 {
+        if self.properties & WAVE32 != 0 && !model.is_gfx9() { 32 } else { 64 }
+    }
+
+    /// Whether the registers of a workgroup's waves fit the compute unit, or the pair in WGP mode.
+    fn registers_fit(&self, model: &Model, waves: u32) -> bool {
+        let lanes = self.lanes(model);
+        let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
+        let units = if self.rsrc1 & RSRC1_WGP_MODE != 0 && !model.is_gfx9() { 2 } else { 1 };
+        ((self.rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves <= register_file_bytes(model) * units
+    }
+}
+
+fn sizes(packet: &hsa_kernel_dispatch_packet_t) -> ([u32; 3], [u32; 3]) {
+    let group = [packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z];
+    ([packet.grid_size_x, packet.grid_size_y, packet.grid_size_z], group.map(u32::from))
+}
+
+/// The errors that the firmware finds in the packet alone.
+fn refusal(packet: &hsa_kernel_dispatch_packet_t, model: &Model) -> Option<Exception> {
+    let items: u64 = sizes(packet).1.into_iter().map(u64::from).product();
+    Some(if packet.setup & 3 == 0 {
+        Exception(EC_QUEUE_PACKET_DISPATCH_DIM_INVALID, Stall::DIMENSIONS)
+    } else if !(1..=MAX_GROUP_ITEMS).contains(&items) {
+        Exception(EC_QUEUE_PACKET_DISPATCH_WORK_GROUP_SIZE_INVALID, Stall::WORKGROUP_SIZE)
+    } else if packet.group_segment_size > model.lds_bytes() {
+        Exception(EC_QUEUE_PACKET_DISPATCH_GROUP_SEGMENT_SIZE_INVALID, Stall::LDS_SIZE)
+    } else if packet.kernel_object == 0 {
+        Exception(EC_QUEUE_PACKET_DISPATCH_CODE_INVALID, Stall::CODE)
+    } else {
+        return None;
+    })
+}
+
+/// The errors that the firmware does not look for.
+fn check_silent_errors(
+    context: Context<'_>,
+    packet: &hsa_kernel_dispatch_packet_t,
+    kernel: &KernelDescriptor,
+    entry: u64,
+) -> Result<(), Stop> {
+    let (grid, group) = sizes(packet);
+    let unused_axes = usize::from(packet.setup & 3)..3;
+    require!(
+        !grid.contains(&0) && unused_axes.into_iter().all(|axis| grid[axis] == 1 && group[axis] == 1),
+        BadPacket,
+        "a dispatch of {} dimensions has the grid {grid:?} and workgroups of {group:?}",
+        packet.setup & 3
+    );
+    require!(
+        packet.kernel_object.is_multiple_of(64) && entry.is_multiple_of(256),
+        BadPacket,
+        "the kernel descriptor at {:#x} must be aligned to 64 bytes, and its code at {entry:#x} to 256",
+        packet.kernel_object
+    );
+    let (lds, private) = (packet.group_segment_size, packet.private_segment_size);
+    let least_private = kernel.private_bytes.max((kernel.properties & USES_DYNAMIC_STACK != 0).into());
+    require!(
+        lds >= kernel.lds_bytes && private >= least_private,
+        SegmentTooSmall,
+        "the packet gives {lds} bytes of LDS and {private} of scratch; the kernel needs at least {} and {least_private}",
+        kernel.lds_bytes
+    );
+    let kernargs = packet.kernarg_address;
+    if kernel.properties & USES_KERNARG_POINTER != 0 && (kernargs != 0 || kernel.kernarg_size != 0) {
+        require!(
+            kernargs.is_multiple_of(16),
+            BadPacket,
+            "the kernel arguments at {kernargs:#x} are not aligned to 16"
+        );
+        context.check_shared("kernel arguments", kernargs)?;
+        context.check_executable("kernel arguments", kernargs)?;
+    }
+    context.hardware.record_buffer(context.pages, "code", entry);
+    Ok(())
+}
+
+pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet) -> Result<Prepared, Stop> {
+    let (packet, model) = (fetched.as_dispatch(), context.device.model);
+    if let Some(exception) = refusal(&packet, model) {
+        return Ok(Prepared::Refused(exception));
+    }
+    queue.check_unchanged(context)?;
+    let kernel: KernelDescriptor = context.pages.read(packet.kernel_object)?;
+    let entry = packet.kernel_object.wrapping_add_signed(kernel.entry_offset);
+    check_silent_errors(context, &packet, &kernel, entry)?;
+
+    let (grid_size, group_size) = sizes(&packet);
+    let lanes = kernel.lanes(model);
+    let waves = group_size.iter().product::<u32>().div_ceil(lanes);
+    if !kernel.registers_fit(model, waves) {
+        return Ok(Prepared::Refused(Exception(EC_QUEUE_PACKET_DISPATCH_REGISTER_INVALID, Stall::REGISTERS)));
+    }
+    let wave_bytes = u64::from(packet.private_segment_size) * u64::from(lanes);
+    let scratch = match &queue.scratch {
+        _ if wave_bytes == 0 => None,
+        Some(ring) if wave_bytes <= ring.memory.wave_bytes.into() => {
+            let slots = ring.slots_in_reach;
+            require!(
+                waves <= slots,
+                BadScratch,
+                "a workgroup has {waves} waves, and there is scratch for {slots}"
+            );
+            Some(Arc::clone(ring))
+        }
+        _ if lanes == 32 => return Ok(Prepared::NeedsScratch(Stall::SCRATCH_WAVE32)),
+        _ => return Ok(Prepared::NeedsScratch(Stall::SCRATCH_WAVE64)),
+    };
+
+    let KernelDescriptor { rsrc1, rsrc2, rsrc3, properties, kernarg_preload, .. } = kernel;
+    let dispatch = Dispatch {
+        gfx_target_version: model.version,
+        program: Program { entry, rsrc1, rsrc2, rsrc3, properties, kernarg_preload },
+        packet_address: slot_address(context, fetched.index),
+        queue_address: Descriptor::address(context),
+        kernarg_address: packet.kernarg_address,
+        dispatch_id: fetched.index,
+        grid_size,
+        group_size,
+        lds_bytes: packet.group_segment_size,
+        private_bytes: packet.private_segment_size,
+        scratch: scratch.as_ref().map(|ring| ring.memory).unwrap_or_default(),
+        lds_aperture: Some(LDS_APERTURE),
+        scratch_aperture: Some(SCRATCH_APERTURE),
+        trap_handler: *context.device.trap_handler.lock(),
+    };
+    let launch = Launch::new(dispatch, &QueueBus::new(context))?;
+    Ok(Prepared::Ready(Arc::new(Grid::new(
+        context,
+        launch,
+        scratch,
+        properties & USES_DISPATCH_POINTER != 0,
+    ))))
+}

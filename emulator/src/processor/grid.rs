@@ -1,0 +1,259 @@
+//! A running dispatch, whose workgroups threads take and run in slices.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use aqlrt_shader::{Access, Bus, Error, Launch, Progress, Span, Workgroup};
+use parking_lot::Mutex;
+
+use super::scratch::ScratchRing;
+use super::{Context, QueueSpec};
+use crate::Rule;
+use crate::hardware::{Hardware, Stop, require};
+use crate::memory::Fault;
+
+/// The wave-instructions of a slice, after which the page table is unlocked and other queues have a turn.
+const SLICE: u64 = 50_000;
+const FIRST_SLICE: u64 = 4_000;
+/// What starting a workgroup counts as, so that a slice of empty workgroups ends too.
+const START_COST: u64 = 20;
+/// After so many pauses in a row another workgroup is started, in case the paused ones wait for it.
+const PAUSES_BEFORE_NEW_GROUP: u32 = 4;
+/// Bounds the memory that paused workgroups take.
+const MAX_RESIDENT_GROUPS: u32 = 1024;
+/// How long a thread rests when all the waves that it ran are asleep.
+const REST: Duration = Duration::from_micros(50);
+
+pub(super) struct Grid {
+    launch: Launch,
+    queue: QueueSpec,
+    scratch: Option<Arc<ScratchRing>>,
+    reads_its_packet: bool,
+    groups: u64,
+    max_resident: u32,
+    pool: Mutex<Pool>,
+    turns: AtomicU64,
+    active: AtomicBool,
+    /// Whether an interrupt of some wave has reached the process.
+    was_heard: AtomicBool,
+}
+
+#[derive(Default)]
+struct Pool {
+    started: u64,
+    /// Workgroups that have started and not finished.
+    resident: u32,
+    paused: VecDeque<Resident>,
+    pauses_in_a_row: u32,
+}
+
+struct Resident {
+    workgroup: Workgroup,
+    scratch_slot: u32,
+}
+
+impl Grid {
+    pub fn new(
+        context: Context<'_>,
+        launch: Launch,
+        scratch: Option<Arc<ScratchRing>>,
+        reads_its_packet: bool,
+    ) -> Self {
+        let model = context.device.model;
+        let wave_slots = model.compute_units * model.simds_per_unit() * model.waves_per_simd();
+        Self {
+            groups: launch
+                .group_counts()
+                .into_iter()
+                .fold(1, |product, count| product.saturating_mul(count.into())),
+            max_resident: (wave_slots / launch.waves_per_group()).clamp(1, MAX_RESIDENT_GROUPS),
+            launch,
+            queue: *context.queue,
+            scratch,
+            reads_its_packet,
+            pool: Mutex::default(),
+            turns: AtomicU64::new(0),
+            active: AtomicBool::new(true),
+            was_heard: AtomicBool::new(false),
+        }
+    }
+
+    pub fn uses_scratch(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    /// Whether the kernel has the address of its packet, whose slot must then last as long as it runs.
+    pub fn reads_its_packet(&self) -> bool {
+        self.reads_its_packet
+    }
+
+    pub fn set_active(&self, active: bool) {
+        self.active.store(active, Ordering::Release);
+    }
+
+    pub fn turns(&self) -> u64 {
+        self.turns.load(Ordering::Relaxed)
+    }
+
+    /// Counts a turn, and says whether it is the first.
+    pub fn take_turn(&self) -> bool {
+        self.turns.fetch_add(1, Ordering::Relaxed) == 0
+    }
+
+    pub fn is_finished(&self) -> bool {
+        let pool = self.pool.lock();
+        pool.started == self.groups && pool.resident == 0
+    }
+
+    /// Whether a thread would find a workgroup to run.
+    pub fn has_work(&self) -> bool {
+        let pool = self.pool.lock();
+        let has_scratch =
+            || self.scratch.as_ref().is_none_or(|ring| ring.has_room(self.launch.waves_per_group()));
+        self.active.load(Ordering::Acquire)
+            && (!pool.paused.is_empty() || (self.can_start(&pool) && has_scratch()))
+    }
+
+    fn can_start(&self, pool: &Pool) -> bool {
+        pool.started < self.groups && pool.resident < self.max_resident
+    }
+
+    fn next_workgroup(&self, spare: &mut Vec<Workgroup>) -> Option<Resident> {
+        let mut pool = self.pool.lock();
+        let wants_new = pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
+        let take_scratch =
+            || self.scratch.as_ref().map_or(Some(0), |ring| ring.take(self.launch.waves_per_group()));
+        let Some(scratch_slot) = (wants_new && self.can_start(&pool)).then(take_scratch).flatten() else {
+            return pool.paused.pop_front();
+        };
+        let number = pool.started;
+        (pool.started, pool.resident, pool.pauses_in_a_row) = (number + 1, pool.resident + 1, 0);
+        drop(pool);
+        let [columns, rows, _] = self.launch.group_counts().map(u64::from);
+        let id = [number % columns, number / columns % rows, number / columns / rows].map(|id| id as u32);
+        let mut workgroup = spare.pop().unwrap_or_default();
+        workgroup.start(&self.launch, id, scratch_slot);
+        Some(Resident { workgroup, scratch_slot })
+    }
+
+    /// Runs workgroups for a short while. `spare` keeps finished ones for their allocations.
+    pub fn run_slice(&self, hardware: &Hardware, is_first: bool, spare: &mut Vec<Workgroup>) {
+        let device = &hardware.devices[self.queue.gpu];
+        let pages = device.pages.read();
+        let context = Context { hardware, device, pages: &pages, queue: &self.queue };
+        let outcome = self.run_workgroups(context, if is_first { FIRST_SLICE } else { SLICE }, spare);
+        drop(pages);
+        match outcome {
+            Ok(Slice::Busy) => {}
+            Ok(Slice::Asleep) => std::thread::sleep(REST),
+            Err(cause) => hardware.stop(device, cause),
+        }
+    }
+
+    fn run_workgroups(
+        &self,
+        context: Context<'_>,
+        budget: u64,
+        spare: &mut Vec<Workgroup>,
+    ) -> Result<Slice, Stop> {
+        let bus = QueueBus::new(context);
+        let mut spent = 0;
+        while spent < budget && self.active.load(Ordering::Acquire) && !context.device.is_stopped() {
+            let Some(mut resident) = self.next_workgroup(spare) else { break };
+            let before = resident.workgroup.instructions();
+            let progress = resident.workgroup.run(&self.launch, &bus, &context.device.code, budget)?;
+            let instructions = resident.workgroup.instructions() - before;
+            spent += instructions + START_COST;
+            context.hardware.report.count(|counters| counters.wave_instructions += instructions);
+            let was_heard =
+                self.was_heard.fetch_or(bus.was_heard.get(), Ordering::AcqRel) || bus.was_heard.get();
+            match progress {
+                Progress::Finished => {
+                    self.scratch.iter().for_each(|ring| ring.give_back(resident.scratch_slot));
+                    spare.push(resident.workgroup);
+                    spare.truncate(2);
+                    let mut pool = self.pool.lock();
+                    (pool.resident, pool.pauses_in_a_row) = (pool.resident - 1, 0);
+                }
+                Progress::Paused => {
+                    let mut pool = self.pool.lock();
+                    pool.paused.push_back(resident);
+                    pool.pauses_in_a_row = pool.pauses_in_a_row.saturating_add(1);
+                    return Ok(if spent < budget / 2 { Slice::Asleep } else { Slice::Busy });
+                }
+                // It stays resident, so the dispatch never completes.
+                Progress::Halted => require!(
+                    was_heard,
+                    SilentHang,
+                    "a wave of queue {} halted, and no exception reached the process; that takes RUNTIME_ENABLE, \
+                     an error word in the save area's header and a trap handler that interrupts",
+                    self.queue.id
+                ),
+            }
+        }
+        Ok(Slice::Busy)
+    }
+}
+
+enum Slice {
+    Busy,
+    Asleep,
+}
+
+/// The shader core's way to memory and to the interrupt handler.
+pub(super) struct QueueBus<'a> {
+    context: Context<'a>,
+    was_heard: Cell<bool>,
+}
+
+impl<'a> QueueBus<'a> {
+    pub fn new(context: Context<'a>) -> Self {
+        Self { context, was_heard: Cell::new(false) }
+    }
+}
+
+impl Bus for QueueBus<'_> {
+    fn translate(&self, address: u64) -> Option<Span<'_>> {
+        self.context.pages.span(address).ok()
+    }
+
+    /// `event_interrupt_wq_v11` and its relatives.
+    fn interrupt(&self, payload: u32) {
+        let events = &self.context.hardware.events;
+        let (doorbell, exceptions) = (payload & 0x3FF, payload >> 10 & 0x3F);
+        let is_exception = exceptions != 0 && doorbell == self.context.queue.doorbell;
+        let heard = events.acknowledge(payload)
+            || (is_exception && self.context.send_exception(exceptions.into()))
+            || events.interrupt(payload);
+        self.was_heard.set(self.was_heard.get() || heard);
+    }
+
+    fn doorbell_id(&self) -> u32 {
+        self.context.queue.doorbell
+    }
+
+    fn clock(&self) -> u64 {
+        self.context.hardware.clock()
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        let rule = match error {
+            Error::PageFault { address, access, mapped, .. } => {
+                return Self::Fault(Fault {
+                    address,
+                    not_present: !mapped,
+                    read_only: mapped && access == Access::Write,
+                });
+            }
+            Error::UnknownInstruction { .. } => Rule::UnknownInstruction,
+            Error::UnsupportedTarget(_) => Rule::NotEmulated,
+            _ => Rule::BadKernel,
+        };
+        Self::Violation(rule, error.to_string())
+    }
+}

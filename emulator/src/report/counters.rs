@@ -1,0 +1,67 @@
+//! Counts that carry over to a card.
+
+use kfd_sys::ioctl::Request;
+
+/// What a machine has been asked to do so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    pub(crate) ioctls_by_index: [u64; 64],
+    /// Topology files read and directories listed.
+    pub topology_reads: u64,
+    /// Calls of `open` and `close`.
+    pub file_calls: u64,
+    /// Calls of `mmap`, `munmap` and `madvise`.
+    pub mapping_calls: u64,
+    /// AQL packets fetched.
+    pub packets: u64,
+    /// Kernel dispatches launched.
+    pub dispatches: u64,
+    /// SDMA commands run, padding aside.
+    pub sdma_commands: u64,
+    /// Doorbell writes seen. Two writes between two looks count as one.
+    pub doorbells: u64,
+    /// Packets of multi-producer queues that were fetched although the last doorbell fell short of them.
+    pub unannounced_packets: u64,
+    /// Invalidations of the instruction cache.
+    pub code_invalidations: u64,
+    /// Instructions run, counted once a wave.
+    pub wave_instructions: u64,
+    /// Buffers allocated and not yet freed.
+    pub live_buffers: u64,
+    /// Queues created and not yet destroyed.
+    pub live_queues: u64,
+}
+
+impl Counters {
+    pub(crate) const ZERO: Self = Self {
+        ioctls_by_index: [0; 64],
+        topology_reads: 0,
+        file_calls: 0,
+        mapping_calls: 0,
+        packets: 0,
+        dispatches: 0,
+        sdma_commands: 0,
+        doorbells: 0,
+        unannounced_packets: 0,
+        code_invalidations: 0,
+        wave_instructions: 0,
+        live_buffers: 0,
+        live_queues: 0,
+    };
+
+    /// All ioctls, failed ones included.
+    pub fn ioctls(&self) -> u64 {
+        self.ioctls_by_index.iter().sum()
+    }
+
+    /// The ioctls that take the struct `R`.
+    pub fn ioctls_of<R: Request>(&self) -> u64 {
+        self.ioctls_by_index.get(usize::from(R::NUMBER as u8)).copied().unwrap_or(0)
+    }
+
+    /// All calls through [`kfd_sys::Os`].
+    pub fn system_calls(&self) -> u64 {
+        self.ioctls() + self.topology_reads + self.file_calls + self.mapping_calls
+    }
+}
