@@ -1,75 +1,33 @@
-//! The software GPU's shader core: runs AMDGPU machine code.
+//! The software GPU's shader core: runs AMDGPU machine code for gfx9 (with CDNA), gfx10.3, gfx11 and gfx12.
+//!
+//! A command processor describes a [`Dispatch`] and checks it into a [`Launch`]. Each of its threads then
+//! keeps a [`Workgroup`], starts it on one group id after another, and runs it against a [`Bus`] and the
+//! GPU's [`InstructionCache`].
+//!
+//! Inside, `decode` turns machine code into the family-neutral forms of `operation`, `alu` says what each
+//! computes, and `execute` applies them to a `wave`.
 
+mod alu;
 mod bus;
+mod cache;
+mod decode;
 mod dispatch;
 mod error;
+mod execute;
+mod isa;
+mod lanes;
+mod launch;
+mod memory;
+mod operation;
+mod simd;
+mod trap;
+mod wave;
+mod workgroup;
 
 pub use bus::{Access, Bus, Span};
+pub use cache::InstructionCache;
+pub use decode::{Decoded, decode};
 pub use dispatch::{Dispatch, Program, Scratch, TrapHandler};
 pub use error::Error;
-
-/// One GPU's decoded instructions, shared by its threads. Stale until invalidated.
-#[derive(Debug, Default)]
-pub struct InstructionCache {}
-
-impl InstructionCache {
-    /// Forgets every instruction.
-    pub fn invalidate(&self) {}
-}
-
-/// A checked dispatch, shared by the threads that run its workgroups.
-#[derive(Debug)]
-pub struct Launch(Dispatch);
-
-impl Launch {
-    /// Checks `dispatch` and reads any preloaded kernel arguments through `bus`.
-    pub fn new(dispatch: Dispatch, _bus: &dyn Bus) -> Result<Self, Error> {
-        Ok(Self(dispatch))
-    }
-
-    /// The number of workgroups on each axis, partial ones included.
-    pub fn group_counts(&self) -> [u32; 3] {
-        std::array::from_fn(|axis| self.0.grid_size[axis].div_ceil(self.0.group_size[axis]))
-    }
-
-    /// The number of waves in a full workgroup, which is the number of scratch slots that it takes.
-    pub fn waves_per_group(&self) -> u32 {
-        self.0.group_size.iter().product::<u32>().div_ceil(32)
-    }
-}
-
-/// Why [`Workgroup::run`] returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// Every wave has ended.
-    Finished,
-    /// The budget is used up, or every wave sleeps; run it again.
-    Paused,
-    /// The waves that are left are halted, or wait at a barrier for one that is. It will never finish.
-    Halted,
-}
-
-/// The waves and LDS of one workgroup. Reusing one saves its allocations.
-#[derive(Debug, Default)]
-pub struct Workgroup {}
-
-impl Workgroup {
-    /// Sets up group `id` of `launch`. Its waves use the scratch slots from `first_scratch_slot` on.
-    pub fn start(&mut self, _launch: &Launch, _id: [u32; 3], _first_scratch_slot: u32) {}
-
-    /// Runs for about `budget` wave-instructions at most. `launch` is the one given to `start`.
-    pub fn run(
-        &mut self,
-        launch: &Launch,
-        _bus: &dyn Bus,
-        _cache: &InstructionCache,
-        _budget: u64,
-    ) -> Result<Progress, Error> {
-        Err(Error::UnsupportedTarget(launch.0.gfx_target_version))
-    }
-
-    /// The number of wave-instructions run since `start`.
-    pub fn instructions(&self) -> u64 {
-        0
-    }
-}
+pub use launch::Launch;
+pub use workgroup::{Progress, Workgroup};

@@ -1,0 +1,101 @@
+//! Comparisons, scalar and vector.
+
+use std::num::FpCategory;
+
+use super::value::{Half, power_of_two};
+use super::{Function, each, simd};
+use crate::lanes::bit;
+
+/// The outcomes for which a comparison holds.
+#[derive(Clone, Copy)]
+struct Predicate {
+    less: bool,
+    equal: bool,
+    greater: bool,
+    unordered: bool,
+}
+
+impl Predicate {
+    fn parse(name: &str) -> Option<Self> {
+        let outcomes = match name {
+            "f" => 0,
+            "lt" => 1,
+            "eq" => 2,
+            "le" => 3,
+            "gt" => 4,
+            "lg" | "ne" => 5,
+            "ge" => 6,
+            "o" => 7,
+            "u" => 8,
+            "nge" => 9,
+            "nlg" => 10,
+            "ngt" => 11,
+            "nle" => 12,
+            "neq" => 13,
+            "nlt" => 14,
+            "t" | "tru" => 15,
+            _ => return None,
+        };
+        let [less, equal, greater, unordered] = [0, 1, 2, 3].map(|index| bit(outcomes, index));
+        Some(Self { less, equal, greater, unordered })
+    }
+
+    #[inline(always)]
+    fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
+        let (less, equal, greater) = (a < b, a == b, a > b);
+        less & self.less
+            | equal & self.equal
+            | greater & self.greater
+            | !(less | equal | greater) & self.unordered
+    }
+}
+
+/// Whether `mask` has the bit of a value's class: NaNs first, then from minus to plus infinity.
+fn in_class(category: FpCategory, negative: bool, quiet: bool, mask: u32) -> bool {
+    let rank = match category {
+        FpCategory::Nan => return bit(mask, quiet.into()),
+        FpCategory::Zero => 0,
+        FpCategory::Subnormal => 1,
+        FpCategory::Normal => 2,
+        FpCategory::Infinite => 3,
+    };
+    bit(mask, if negative { 5 - rank } else { 6 + rank })
+}
+
+/// The comparison whose mnemonic ends in `name`, such as `lt_f32`.
+pub(crate) fn comparison(name: &str) -> Option<Function> {
+    let (predicate, operands) = name.split_once('_')?;
+    if predicate == "class" {
+        return class_test(operands).map(Function::keeping_denormals);
+    }
+    let predicate = Predicate::parse(predicate)?;
+    Some(match operands {
+        "u16" => simd(move |a: u16, b: u16| predicate.holds(a, b)),
+        "i16" => simd(move |a: i16, b: i16| predicate.holds(a, b)),
+        "u32" => simd(move |a: u32, b: u32| predicate.holds(a, b)),
+        "i32" => simd(move |a: i32, b: i32| predicate.holds(a, b)),
+        "u64" => simd(move |a: u64, b: u64| predicate.holds(a, b)),
+        "i64" => simd(move |a: i64, b: i64| predicate.holds(a, b)),
+        "f16" => comparison(&name.replace("f16", "f32"))?.halved(),
+        "f32" => simd(move |a: f32, b: f32| predicate.holds(a, b)),
+        "f64" => simd(move |a: f64, b: f64| predicate.holds(a, b)),
+        _ => return None,
+    })
+}
+
+fn class_test(operand: &str) -> Option<Function> {
+    Some(match operand {
+        "f16" => each(|Half(a), mask: u16| {
+            // Scaled down, an f16 denormal is an f32 denormal.
+            let category = (a * power_of_two(-112) as f32).classify();
+            in_class(category, a.is_sign_negative(), bit(a.to_bits(), 22), mask.into())
+        }),
+        "f32" => {
+            each(|a: f32, mask| in_class(a.classify(), a.is_sign_negative(), bit(a.to_bits(), 22), mask))
+        }
+        "f64" => each(|a: f64, mask| {
+            in_class(a.classify(), a.is_sign_negative(), a.to_bits() >> 51 & 1 != 0, mask)
+        }),
+        _ => return None,
+    })
+}

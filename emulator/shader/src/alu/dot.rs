@@ -1,0 +1,38 @@
+//! Dot products of the parts of two words, plus an accumulator.
+
+use super::value::{Brains, Half, Halves, narrow_bf16, round_to_odd, widen_bf16};
+use super::{Function, each, simd};
+use crate::lanes::{bits, signed_bits};
+
+/// The dot product of `size`-bit integers; `signed` tells of each factor and of the accumulator.
+pub(crate) fn integer_dot(size: u32, signed: [bool; 3], saturate: bool) -> Function {
+    let part = |word, first, size, signed| {
+        if signed { i64::from(signed_bits(word, first, size)) } else { bits(word, first, size).into() }
+    };
+    let least = if signed[2] { i32::MIN.into() } else { 0 };
+    each(move |a: u32, b: u32, c: u32| {
+        let firsts = (0..32).step_by(size as usize);
+        let products = firsts.map(|first| part(a, first, size, signed[0]) * part(b, first, size, signed[1]));
+        let sum = products.sum::<i64>() + part(c, 0, 32, signed[2]);
+        (if saturate { sum.clamp(least, least + i64::from(u32::MAX)) } else { sum }) as u32
+    })
+}
+
+#[inline(always)]
+fn dot(a: [f32; 2], b: [f32; 2], c: f32) -> f64 {
+    f64::from(a[0]) * f64::from(b[0]) + f64::from(a[1]) * f64::from(b[1]) + f64::from(c)
+}
+
+pub(super) fn float_dot(name: &str) -> Option<Function> {
+    Some(match name {
+        "dot2_f32_f16" => simd(|Halves(a, b), Halves(x, y), c: f32| dot([a, b], [x, y], c) as f32),
+        "dot2_f32_bf16" => simd(|Brains(a, b), Brains(x, y), c: f32| dot([a, b], [x, y], c) as f32),
+        "dot2_f16_f16" => {
+            each(|Halves(a, b), Halves(x, y), Half(c)| Half(round_to_odd(dot([a, b], [x, y], c))))
+        }
+        "dot2_bf16_bf16" => each(|Brains(a, b), Brains(x, y), c: u16| {
+            narrow_bf16(round_to_odd(dot([a, b], [x, y], widen_bf16(c.into())))) as u16
+        }),
+        _ => return None,
+    })
+}

@@ -1,0 +1,219 @@
+//! What each ALU instruction computes, written once as a function of one lane.
+//!
+//! A function's Rust signature gives its operand types. Everything around it (fetching operands, modifiers,
+//! denormal modes, masks) is shared, in `execute`.
+
+mod atomic;
+mod compare;
+mod convert;
+mod division;
+mod dot;
+mod float;
+mod integer;
+mod scalar;
+mod value;
+
+use std::marker::PhantomData;
+
+pub(crate) use atomic::atomic;
+pub(crate) use compare::comparison;
+pub(crate) use convert::Float8;
+pub(crate) use dot::integer_dot;
+pub(crate) use integer::truth_table;
+pub(crate) use scalar::scalar;
+use value::Value;
+pub(crate) use value::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
+
+use crate::isa::Isa;
+use crate::lanes::{Register, Width, join, lanes_in};
+use crate::simd::Avx2;
+
+/// The function of a vector instruction, by its mnemonic without `v_`.
+///
+/// With `clamp`, integer additions saturate.
+pub(crate) fn vector(isa: &Isa, name: &str, clamp: bool) -> Option<Function> {
+    clamp
+        .then(|| integer::saturating(name))
+        .flatten()
+        .or_else(|| integer::wrapping(name))
+        .or_else(|| convert::conversion(isa, name))
+        .or_else(|| dot::float_dot(name))
+        .or_else(|| float::arithmetic(name))
+}
+
+/// The operands of a function for a whole wave.
+pub(crate) struct Inputs<'a> {
+    /// The low and high words of each source.
+    pub sources: [&'a [Register; 2]; 3],
+    pub flags: u64,
+    /// The lanes whose results matter.
+    pub active: u64,
+    pub width: Width,
+}
+
+/// The results of a function for a whole wave.
+#[derive(Debug)]
+pub(crate) struct Outputs {
+    pub words: [Register; 2],
+    pub flags: u64,
+}
+
+/// An ALU function and its signature.
+pub(crate) struct Function {
+    body: Box<dyn Body>,
+    pub sources: [Type; 3],
+    pub result: Type,
+    pub reads_flag: bool,
+    pub writes_flag: bool,
+    /// Whether the flag is to be set to "the result is not zero", as many scalar instructions do.
+    pub flags_nonzero: bool,
+    /// Whether denormal inputs are read as they are in every mode.
+    pub keeps_denormals: bool,
+}
+
+impl Function {
+    #[inline(always)]
+    pub fn call(&self, sources: [u64; 3], flag: bool) -> (u64, bool) {
+        self.body.lane(sources[0], sources[1], sources[2], flag)
+    }
+
+    #[inline(always)]
+    pub fn call_wave(&self, simd: Option<Avx2>, inputs: &Inputs, outputs: &mut Outputs) {
+        match simd {
+            Some(simd) => self.body.wave(simd, inputs, outputs),
+            None => lane_by_lane(&*self.body, inputs, outputs),
+        }
+    }
+
+    /// The same function with operands of type `from` declared as `to`.
+    fn retyped(mut self, from: Type, to: Type) -> Self {
+        for operand in self.sources.iter_mut().chain([&mut self.result]).filter(|kind| **kind == from) {
+            *operand = to;
+        }
+        self
+    }
+
+    /// The f16 form of an f32 function. An f32 has enough bits that rounding twice does no harm.
+    fn halved(self) -> Self {
+        self.retyped(Type::F32, Type::F16)
+    }
+
+    fn keeping_denormals(self) -> Self {
+        Self { keeps_denormals: true, ..self }
+    }
+}
+
+/// A function that is compiled into a vector loop too: for those that are common and vectorise.
+fn simd<A: 'static, F: Signature<A>>(function: F) -> Function {
+    F::describe(Box::new(Closure::<F, A, true>(function, PhantomData)))
+}
+
+/// A function that is called for each active lane, which costs little compile time.
+fn each<A: 'static, F: Signature<A>>(function: F) -> Function {
+    F::describe(Box::new(Closure::<F, A, false>(function, PhantomData)))
+}
+
+trait Body: Send + Sync {
+    fn lane(&self, a: u64, b: u64, c: u64, flag: bool) -> (u64, bool);
+    fn wave(&self, simd: Avx2, inputs: &Inputs, outputs: &mut Outputs);
+}
+
+struct Closure<F, A, const VECTORISED: bool>(F, PhantomData<fn(A)>);
+
+impl<A, F: Signature<A>, const VECTORISED: bool> Body for Closure<F, A, VECTORISED> {
+    fn lane(&self, a: u64, b: u64, c: u64, flag: bool) -> (u64, bool) {
+        self.0.apply([a, b, c, 0], flag)
+    }
+
+    fn wave(&self, simd: Avx2, inputs: &Inputs, outputs: &mut Outputs) {
+        if !VECTORISED {
+            return lane_by_lane(self, inputs, outputs);
+        }
+        let [a, b, c] = inputs.sources;
+        outputs.flags = 0;
+        for first in inputs.width.halves() {
+            simd.run(
+                #[inline(always)]
+                || {
+                    // Local arrays show the compiler that nothing overlaps.
+                    let (mut low, mut high, mut flags_out) = ([0; 32], [0; 32], 0);
+                    let (first, flags_in) = (first & 32, (inputs.flags >> first) as u32);
+                    for index in 0..32 {
+                        let lane = first + index;
+                        let sources = [
+                            join(a[0].0[lane], a[1].0[lane]),
+                            join(b[0].0[lane], b[1].0[lane]),
+                            join(c[0].0[lane], c[1].0[lane]),
+                            0,
+                        ];
+                        let (value, flag) = self.0.apply(sources, flags_in >> index & 1 != 0);
+                        (low[index], high[index]) = (value as u32, (value >> 32) as u32);
+                        flags_out |= u32::from(flag) << index;
+                    }
+                    outputs.words[0].0[first..first + 32].copy_from_slice(&low);
+                    if F::RESULT.is_wide() {
+                        outputs.words[1].0[first..first + 32].copy_from_slice(&high);
+                    }
+                    outputs.flags |= u64::from(flags_out) << first;
+                },
+            );
+        }
+    }
+}
+
+#[inline(never)]
+fn lane_by_lane(body: &dyn Body, inputs: &Inputs, outputs: &mut Outputs) {
+    outputs.flags = 0;
+    for lane in lanes_in(inputs.active) {
+        let [a, b, c] = inputs.sources.map(|[low, high]| join(low.0[lane], high.0[lane]));
+        let (value, flag) = body.lane(a, b, c, inputs.flags >> lane & 1 != 0);
+        outputs.words[0].0[lane] = value as u32;
+        outputs.words[1].0[lane] = (value >> 32) as u32;
+        outputs.flags |= u64::from(flag) << lane;
+    }
+}
+
+/// A closure over [`Value`]s, whose argument types are the tuple `A`.
+trait Signature<A>: Send + Sync + 'static {
+    const RESULT: Type;
+    fn apply(&self, sources: [u64; 4], flag: bool) -> (u64, bool);
+    fn describe(body: Box<dyn Body>) -> Function;
+}
+
+macro_rules! signature {
+    ($($argument:ident $index:literal),*) => {
+        impl<F, R: Value, $($argument: Value),*> Signature<($($argument,)*)> for F
+        where
+            F: Fn($($argument),*) -> R + Send + Sync + 'static,
+        {
+            const RESULT: Type = R::TYPE;
+
+            #[inline(always)]
+            fn apply(&self, sources: [u64; 4], flag: bool) -> (u64, bool) {
+                self($($argument::unpack(sources[$index], flag)),*).pack()
+            }
+
+            fn describe(body: Box<dyn Body>) -> Function {
+                let reads_flag = $($argument::HAS_FLAG)||*;
+                describe(body, &[$($argument::TYPE),*], R::TYPE, reads_flag, R::HAS_FLAG)
+            }
+        }
+    };
+}
+
+signature!(A 0);
+signature!(A 0, B 1);
+signature!(A 0, B 1, C 2);
+signature!(A 0, B 1, C 2, D 3);
+
+#[inline(never)]
+fn describe(
+    body: Box<dyn Body>,
+    types: &[Type],
+    result: Type,
+    reads_flag: bool,
+    writes_flag: bool,
+) -> Function {
+    let sources = std::array::from_fn(|index| types.get(index).copied().unwrap_or(Type::None));
+    Function { body, sources, result, reads_flag, writes_flag, flags_nonzero: false, keeps_denormals: false }
+}

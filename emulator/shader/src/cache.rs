@@ -1,0 +1,139 @@
+//! The instruction cache: code is read and decoded once, and stays as it was until invalidated.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::decode::{Instruction, MAX_WORDS};
+use crate::lanes::Width;
+use crate::launch::Launch;
+use crate::memory::{Exception, Memory};
+use crate::operation::Operation;
+use crate::{Access, Error};
+
+/// Bounds how far a wave can overrun its budget.
+const MAX_BLOCK_INSTRUCTIONS: usize = 256;
+const RECENT_BLOCKS: usize = 2048;
+
+/// Instructions that run in a row; only the last can change the flow of control.
+type Block = Arc<[Instruction]>;
+
+/// One GPU's decoded instructions, shared by its threads. Stale until invalidated.
+pub struct InstructionCache {
+    /// By address, with bit 0 set for wave64.
+    blocks: Mutex<HashMap<u64, Block>>,
+    /// Differs from that of every other cache, and from its own before any invalidation.
+    generation: AtomicU64,
+}
+
+fn new_generation() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl InstructionCache {
+    /// Forgets every instruction.
+    pub fn invalidate(&self) {
+        let mut blocks = self.lock();
+        blocks.clear();
+        self.generation.store(new_generation(), Ordering::Release);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Block>> {
+        self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Default for InstructionCache {
+    fn default() -> Self {
+        Self { blocks: Mutex::default(), generation: AtomicU64::new(new_generation()) }
+    }
+}
+
+impl fmt::Debug for InstructionCache {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("InstructionCache")
+            .field("generation", &self.generation)
+            .finish_non_exhaustive()
+    }
+}
+
+/// One thread's direct-mapped copy of part of a cache, which it reads without locking.
+#[derive(Default)]
+pub(crate) struct RecentBlocks {
+    generation: u64,
+    slots: Vec<Option<(u64, Block)>>,
+}
+
+pub(crate) struct Fetcher<'a> {
+    pub shared: &'a InstructionCache,
+    pub recent: &'a mut RecentBlocks,
+}
+
+impl Fetcher<'_> {
+    pub fn invalidate(&self) {
+        self.shared.invalidate();
+    }
+
+    #[inline(always)]
+    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, pc: u64) -> Result<&[Instruction], Error> {
+        let generation = self.shared.generation.load(Ordering::Acquire);
+        if self.recent.generation != generation {
+            *self.recent = RecentBlocks { generation, slots: vec![None; RECENT_BLOCKS] };
+        }
+        let key = pc | u64::from(launch.width == Width::Wave64);
+        let slot = &mut self.recent.slots[(pc / 4) as usize % RECENT_BLOCKS];
+        slot.take_if(|(held, _)| *held != key);
+        Ok(match slot {
+            Some((_, block)) => block,
+            None => &slot.insert((key, shared_block(self.shared, launch, memory, key)?)).1,
+        })
+    }
+}
+
+/// Decodes under the lock, so that an invalidation cannot come between reading code and caching it.
+#[cold]
+fn shared_block(
+    cache: &InstructionCache,
+    launch: &Launch,
+    memory: &mut Memory,
+    key: u64,
+) -> Result<Block, Error> {
+    let mut blocks = cache.lock();
+    if let Some(block) = blocks.get(&key) {
+        return Ok(block.clone());
+    }
+    let (mut block, mut pc) = (Vec::new(), key & !1);
+    while block.len() < MAX_BLOCK_INSTRUCTIONS {
+        let instruction = match fetch_instruction(launch, memory, pc) {
+            Ok(instruction) => instruction,
+            Err(error) if block.is_empty() => return Err(error),
+            Err(_) => break,
+        };
+        pc = pc.wrapping_add(instruction.length.into());
+        let is_last = matches!(instruction.operation, Operation::Control(_) | Operation::Unknown);
+        block.push(instruction);
+        if is_last {
+            break;
+        }
+    }
+    Ok(blocks.entry(key).or_insert(block.into()).clone())
+}
+
+fn fetch_instruction(launch: &Launch, memory: &mut Memory, pc: u64) -> Result<Instruction, Error> {
+    let mut fetch = |offset: u64| {
+        let address = pc.wrapping_add(offset);
+        memory.fetch(address).map_err(|exception| {
+            let mapped = matches!(exception, Exception::PageFault { mapped: true, .. });
+            Error::PageFault { address, access: Access::Execute, mapped, pc }
+        })
+    };
+    let words: [_; MAX_WORDS] = std::array::from_fn(|index| fetch(4 * index as u64).unwrap_or(0));
+    let instruction = Instruction::decode(launch.isa, launch.width, words);
+    for offset in [0, u64::from(instruction.length) - 4, launch.isa.prefetch_bytes] {
+        fetch(offset)?;
+    }
+    Ok(instruction)
+}

@@ -1,0 +1,100 @@
+//! Branches, barriers, messages and hardware registers.
+
+use super::Machine;
+use crate::isa::Family;
+use crate::lanes::{bit, bits};
+use crate::operation::{Control, Field};
+use crate::trap::{Cause, Layout};
+use crate::wave::{State, Wave, hardware, mode, scalar};
+
+impl Machine<'_> {
+    #[inline(always)]
+    pub(super) fn control(&mut self, wave: &mut Wave, control: &Control) {
+        match *control {
+            Control::Branch { condition, expected, offset } => {
+                if wave.holds(condition) == expected {
+                    wave.pc = wave.pc.wrapping_add_signed(offset.into());
+                }
+            }
+            _ => self.rare_control(wave, *control),
+        }
+    }
+
+    #[inline(never)]
+    fn rare_control(&mut self, wave: &mut Wave, control: Control) {
+        let layout = Layout::of(self.launch.isa.family);
+        let own_address = wave.pc.wrapping_sub(4);
+        match control {
+            // The first is handled above, and the others by the loop over blocks.
+            Control::Branch { .. } | Control::Sleep | Control::InvalidateInstructions => {}
+            Control::Call { link, target, offset } => {
+                let target = target.map_or(wave.pc, |target| wave.uniform(target, true));
+                wave.set(link, wave.pc, true);
+                wave.pc = target.wrapping_add_signed(offset.into()) & !3;
+            }
+            Control::End => wave.state = State::Ended,
+            Control::Barrier { signal, wait } => {
+                wave.arrivals += u64::from(signal);
+                if wait {
+                    wave.state = State::AtBarrier;
+                }
+            }
+            Control::Trap(id) => self.trap(wave, own_address, Cause::Instruction(id)),
+            Control::Illegal => self.trap(wave, own_address, Cause::IllegalInstruction),
+            Control::ReturnFromTrap(target) => {
+                (wave.pc, wave.in_trap) = (wave.uniform(target, true) & 0xffff_ffff_fffc, false);
+                layout.apply_halt(wave);
+            }
+            Control::Interrupt { halt } => {
+                self.memory.bus.interrupt(wave.scalar(scalar::M0));
+                wave.hardware[layout.status] |= u32::from(halt) << layout.halt_bit;
+                layout.apply_halt(wave);
+            }
+            Control::Doorbell(destination) => {
+                wave.set(destination, self.memory.bus.doorbell_id().into(), false)
+            }
+            Control::Clock { destination, wide } => wave.set(destination, self.memory.bus.clock(), wide),
+            Control::GetRegister { register, field, destination } => {
+                let value = bits(self.hardware_register(wave, register), field.first, field.count);
+                wave.set(destination, value.into(), false);
+            }
+            Control::SetRegister { register, field, source } => {
+                let value = field.insert(self.hardware_register(wave, register), wave.word(source));
+                match self.flat_scratch_word(register) {
+                    Some(index) => wave.set(index, value.into(), false),
+                    None => wave.hardware[register] = value,
+                }
+                if register == layout.status {
+                    wave.scc = bit(value, layout.scc_bit);
+                    layout.apply_halt(wave);
+                }
+            }
+            Control::Indexing { index, operands, enable } => {
+                let mut m0 = wave.scalar(scalar::M0);
+                m0 = index.map_or(m0, |index| Field::byte(0).insert(m0, wave.word(index)));
+                m0 = operands.map_or(m0, |operands| Field { first: 12, count: 4 }.insert(m0, operands));
+                wave.set(scalar::M0, m0.into(), false);
+                if let Some(enable) = enable {
+                    let others = wave.mode() & !mode::VGPR_INDEXING;
+                    wave.hardware[hardware::MODE] = others | (u32::from(enable) * mode::VGPR_INDEXING);
+                }
+            }
+        }
+    }
+
+    /// From gfx10, `FLAT_SCRATCH` is a pair of hardware registers.
+    fn flat_scratch_word(&self, register: usize) -> Option<u8> {
+        let is_one = matches!(register, hardware::FLAT_SCRATCH_LO | hardware::FLAT_SCRATCH_HI);
+        (is_one && self.launch.isa.family != Family::Gfx9).then(|| scalar::FLAT_SCRATCH + register as u8 % 2)
+    }
+
+    fn hardware_register(&self, wave: &Wave, register: usize) -> u32 {
+        let layout = Layout::of(self.launch.isa.family);
+        match register {
+            _ if register == layout.status => layout.read_status(wave),
+            hardware::SHADER_CYCLES => self.memory.bus.clock() as u32,
+            hardware::GFX12_SHADER_CYCLES_HI => (self.memory.bus.clock() >> 32) as u32,
+            _ => self.flat_scratch_word(register).map_or(wave.hardware[register], |index| wave.scalar(index)),
+        }
+    }
+}

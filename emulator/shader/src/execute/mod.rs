@@ -1,0 +1,123 @@
+//! Carries out decoded operations on a wave.
+
+mod buffer;
+mod control;
+mod cross_lane;
+mod matrix;
+mod memory;
+mod scalar;
+mod vector;
+
+use crate::Error;
+use crate::alu::Outputs;
+use crate::cache::Fetcher;
+use crate::decode::Instruction;
+use crate::launch::Launch;
+use crate::memory::{Exception, Memory};
+use crate::operation::{Control, Operation};
+use crate::simd::Avx2;
+use crate::trap::{Cause, Layout};
+use crate::wave::{State, Wave};
+
+/// Everything but the wave that an instruction can touch.
+pub(crate) struct Machine<'a> {
+    pub launch: &'a Launch,
+    pub memory: Memory<'a>,
+    pub lds: &'a mut [u32],
+    pub outputs: [Outputs; 2],
+    pub simd: Option<Avx2>,
+    /// The workgroup's count of wave-instructions.
+    pub executed: u64,
+}
+
+/// How a wave's turn ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Worked,
+    Slept,
+}
+
+impl Machine<'_> {
+    /// Runs `wave` until it stops or sleeps, or `self.executed` reaches `limit`.
+    pub fn run(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<Turn, Error> {
+        match self.simd {
+            Some(simd) => simd.run(
+                #[inline(always)]
+                || self.run_blocks(wave, fetcher, limit),
+            ),
+            None => self.run_blocks(wave, fetcher, limit),
+        }
+    }
+
+    #[inline(always)]
+    fn run_blocks(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<Turn, Error> {
+        while wave.state == State::Running && self.executed < limit {
+            let block = fetcher.block(self.launch, &mut self.memory, wave.pc)?;
+            for instruction in block {
+                wave.pc = wave.pc.wrapping_add(instruction.length.into());
+                self.executed += 1;
+                if let Err(exception) = self.step(wave, &instruction.operation) {
+                    self.raise(wave, instruction, exception)?;
+                    break;
+                }
+            }
+            match block.last().map(|instruction| &instruction.operation) {
+                Some(Operation::Control(Control::Sleep)) => return Ok(Turn::Slept),
+                Some(Operation::Control(Control::InvalidateInstructions)) => fetcher.invalidate(),
+                _ => {}
+            }
+        }
+        Ok(Turn::Worked)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, wave: &mut Wave, operation: &Operation) -> Result<(), Exception> {
+        match operation {
+            Operation::Nop => {}
+            Operation::Scalar(op) => scalar::execute(wave, op)?,
+            Operation::Vector(op) => self.vector(wave, std::slice::from_ref(op))?,
+            Operation::Pair(ops) => self.vector(wave, &ops[..])?,
+            Operation::CrossLane(op) => cross_lane::execute(wave, op, self.launch.isa.family),
+            Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
+            Operation::Memory(op) => self.vector_memory(wave, op)?,
+            Operation::ScalarMemory(op) => self.scalar_memory(wave, op)?,
+            Operation::Control(control) => self.control(wave, control),
+            Operation::Unknown => return Err(Exception::Unsupported),
+        }
+        Ok(())
+    }
+
+    /// Traps, or gives the error that ends the dispatch.
+    #[cold]
+    fn raise(
+        &mut self,
+        wave: &mut Wave,
+        instruction: &Instruction,
+        exception: Exception,
+    ) -> Result<(), Error> {
+        self.memory.finish(true);
+        let pc = wave.pc.wrapping_sub(instruction.length.into());
+        Err(match exception {
+            Exception::MemoryViolation => {
+                self.trap(wave, pc, Cause::MemoryViolation);
+                return Ok(());
+            }
+            Exception::PageFault { address, access, mapped } => {
+                Error::PageFault { address, access, mapped, pc }
+            }
+            Exception::Unsupported => instruction.unknown(pc),
+            Exception::ScratchOverflow => {
+                let per_lane = (wave.scratch.end - wave.scratch.start) / wave.width.lanes() as u64;
+                let what = format!(
+                    "stores outside its wave's scratch slot of {per_lane} bytes a lane; \
+                     the dispatch needs a larger private segment or stack"
+                );
+                Error::Violation { pc, what }
+            }
+        })
+    }
+
+    fn trap(&self, wave: &mut Wave, pc: u64, cause: Cause) {
+        Layout::of(self.launch.isa.family).enter(wave, pc, cause, self.launch.dispatch.trap_handler);
+    }
+}

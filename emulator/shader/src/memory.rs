@@ -1,0 +1,163 @@
+//! GPU memory, reached only through atomic operations on the bus's 64-bit words.
+
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use crate::{Access, Bus, Span};
+
+/// Why an instruction could not complete.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Exception {
+    PageFault {
+        address: u64,
+        access: Access,
+        mapped: bool,
+    },
+    /// An address that no page table covers, or a misaligned atomic: the wave traps.
+    MemoryViolation,
+    /// A store outside the wave's scratch slot.
+    ScratchOverflow,
+    Unsupported,
+}
+
+const NO_SPAN: Span = Span { address: 0, words: &[], writable: false, executable: false };
+/// No word has this address.
+const NO_WORD: u64 = 1;
+
+/// One thread's access to GPU memory.
+///
+/// Consecutive accesses to one word within an instruction become one, which keeps aligned 64-bit accesses
+/// atomic and lets neighbouring lanes share a plain store.
+pub(crate) struct Memory<'a> {
+    pub bus: &'a dyn Bus,
+    /// The most recently used first.
+    spans: [Span<'a>; 8],
+    /// The address and value of the word that this instruction last read.
+    read: (u64, u64),
+    pending: Option<Store<'a>>,
+}
+
+struct Store<'a> {
+    address: u64,
+    word: &'a AtomicU64,
+    value: u64,
+    mask: u64,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(bus: &'a dyn Bus) -> Self {
+        Self { bus, spans: [NO_SPAN; 8], read: (NO_WORD, 0), pending: None }
+    }
+
+    #[inline(always)]
+    fn within(span: &Span<'a>, address: u64, access: Access) -> Option<&'a AtomicU64> {
+        let allowed = match access {
+            Access::Read => true,
+            Access::Write => span.writable,
+            Access::Execute => span.executable,
+        };
+        span.words.get((address.wrapping_sub(span.address) / 8) as usize).filter(|_| allowed)
+    }
+
+    #[inline(always)]
+    fn word(&mut self, address: u64, access: Access) -> Result<&'a AtomicU64, Exception> {
+        match Self::within(&self.spans[0], address, access) {
+            Some(word) => Ok(word),
+            None => self.translate(address, access),
+        }
+    }
+
+    #[inline(never)]
+    fn translate(&mut self, address: u64, access: Access) -> Result<&'a AtomicU64, Exception> {
+        let known = self.spans.iter().position(|span| Self::within(span, address, Access::Read).is_some());
+        let last = self.spans.len() - 1;
+        if known.is_none() {
+            // Addresses have 48 bits and are sign-extended.
+            if !matches!(address as i64 >> 47, 0 | -1) {
+                return Err(Exception::MemoryViolation);
+            }
+            let unmapped = Exception::PageFault { address, access, mapped: false };
+            self.spans[last] = self.bus.translate(address).ok_or(unmapped)?;
+        }
+        self.spans[..=known.unwrap_or(last)].rotate_right(1);
+        Self::within(&self.spans[0], address, access).ok_or(Exception::PageFault {
+            address,
+            access,
+            mapped: true,
+        })
+    }
+
+    /// The instruction word at `address`.
+    pub fn fetch(&mut self, address: u64) -> Result<u32, Exception> {
+        Ok((self.word(address, Access::Execute)?.load(Ordering::Acquire) >> (address % 8 * 8)) as u32)
+    }
+
+    /// The bytes from `address` to the end of its dword, and perhaps more above them.
+    #[inline(always)]
+    pub fn load(&mut self, address: u64) -> Result<u32, Exception> {
+        if self.read.0 != address & !7 {
+            self.read = (address & !7, self.word(address, Access::Read)?.load(Ordering::Acquire));
+        }
+        Ok((self.read.1 >> (address % 8 * 8)) as u32)
+    }
+
+    /// Stores the bits of `value` that are in `mask`, which do not cross a dword boundary.
+    #[inline(always)]
+    pub fn store(&mut self, address: u64, value: u32, mask: u32) -> Result<(), Exception> {
+        let shift = address % 8 * 8;
+        let (value, mask) = (u64::from(value & mask) << shift, u64::from(mask) << shift);
+        match &mut self.pending {
+            Some(store) if store.address == address & !7 => {
+                store.value = store.value & !mask | value;
+                store.mask |= mask;
+            }
+            _ => {
+                self.commit();
+                let word = self.word(address, Access::Write)?;
+                self.pending = Some(Store { address: address & !7, word, value, mask });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn commit(&mut self) {
+        match self.pending.take() {
+            Some(Store { word, value, mask: u64::MAX, .. }) => word.store(value, Ordering::Release),
+            Some(Store { word, value, mask, .. }) => {
+                word.update(Ordering::Release, Ordering::Relaxed, |old| old & !mask | value);
+            }
+            None => {}
+        }
+    }
+
+    /// Atomically replaces the 32 or 64 bits at `address`, and returns what they were.
+    pub fn update(
+        &mut self,
+        address: u64,
+        wide: bool,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Exception> {
+        let (size, mask) = if wide { (8, u64::MAX) } else { (4, u32::MAX.into()) };
+        if !address.is_multiple_of(size) {
+            return Err(Exception::MemoryViolation);
+        }
+        let shift = address % 8 * 8;
+        let old = self.word(address, Access::Write)?.update(Ordering::SeqCst, Ordering::SeqCst, |word| {
+            word & !(mask << shift) | (change(word >> shift & mask) & mask) << shift
+        });
+        Ok(old >> shift & mask)
+    }
+
+    /// Ends an instruction. With `shared`, its stores become visible before any later load, as they would
+    /// after the wait that a program puts between the two.
+    #[inline(always)]
+    pub fn finish(&mut self, shared: bool) {
+        self.read.0 = NO_WORD;
+        if self.pending.is_some() {
+            self.commit();
+            if shared {
+                fence(Ordering::SeqCst);
+            }
+        }
+    }
+}

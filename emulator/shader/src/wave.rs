@@ -1,0 +1,181 @@
+//! The registers of one wave.
+
+use std::ops::Range;
+
+use crate::lanes::{Register, Width, join};
+use crate::operation::{Condition, Operand};
+
+/// Indices into [`Wave::scalars`]. Up to EXEC they are gfx10's operand numbers.
+pub(crate) mod scalar {
+    pub const VCC: u8 = 106;
+    pub const TTMP: u8 = 108;
+    pub const M0: u8 = 124;
+    pub const EXEC: u8 = 126;
+    pub const FLAT_SCRATCH: u8 = 160;
+    /// The base and limit of the LDS aperture, then those of the scratch aperture; 64 bits each.
+    pub const APERTURES: u8 = 162;
+    /// Takes writes to the null register.
+    pub const DISCARD: u8 = 224;
+}
+
+/// Indices into [`Wave::vectors`].
+pub(crate) mod vector {
+    pub const ACCUMULATORS: u16 = 256;
+    /// Past the longest tuple that can start in the last accumulator.
+    pub const TEMPORARIES: u16 = 544;
+    /// Four times the lane number.
+    pub const LANE_OFFSET: u16 = TEMPORARIES + 6;
+    /// The 64-bit mask of the lanes below each lane.
+    pub const LANES_BELOW: u16 = LANE_OFFSET + 1;
+    pub const COUNT: usize = LANES_BELOW as usize + 3;
+}
+
+/// Indices into [`Wave::hardware`]: the numbers of `s_getreg_b32`.
+pub(crate) mod hardware {
+    pub const MODE: usize = 1;
+    pub const STATUS: usize = 2;
+    pub const TRAPSTS: usize = 3;
+    pub const GFX12_STATE_PRIV: usize = 4;
+    pub const SH_MEM_BASES: usize = 15;
+    pub const GFX12_EXCP_FLAG_PRIV: usize = 17;
+    pub const FLAT_SCRATCH_LO: usize = 20;
+    pub const FLAT_SCRATCH_HI: usize = 21;
+    pub const SHADER_CYCLES: usize = 29;
+    pub const GFX12_SHADER_CYCLES_HI: usize = 30;
+}
+
+/// Bits of the `MODE` register.
+pub(crate) mod mode {
+    pub const DX10_CLAMP: u32 = 1 << 8;
+    pub const IEEE: u32 = 1 << 9;
+    /// gfx9 only.
+    pub const VGPR_INDEXING: u32 = 1 << 27;
+}
+
+/// Fills what hardware leaves undefined. It is a NaN at every float width and a huge index.
+pub(crate) const POISON: u32 = 0x7ffb_7fad;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Running,
+    AtBarrier,
+    Halted,
+    Ended,
+}
+
+#[derive(Debug)]
+pub(crate) struct Wave {
+    pub scalars: [u32; 256],
+    pub vectors: Vec<Register>,
+    pub hardware: [u32; 64],
+    pub scc: bool,
+    /// The address of the next instruction.
+    pub pc: u64,
+    pub width: Width,
+    pub state: State,
+    /// Whether a trap handler is running, during which the halt bit has no effect.
+    pub in_trap: bool,
+    /// How many times the wave has arrived at the workgroup's barrier.
+    pub arrivals: u64,
+    /// The wave's slot in scratch memory.
+    pub scratch: Range<u64>,
+}
+
+impl Wave {
+    pub fn new() -> Self {
+        let mut vectors = vec![Register([POISON; 64]); vector::COUNT];
+        let constants = &mut vectors[vector::LANE_OFFSET.into()..];
+        constants[0].update(Width::Wave64, |lane, _| 4 * lane as u32);
+        constants[1].update(Width::Wave64, |lane, _| !(u64::MAX << lane) as u32);
+        constants[2].update(Width::Wave64, |lane, _| (!(u64::MAX << lane) >> 32) as u32);
+        Self {
+            scalars: [POISON; 256],
+            vectors,
+            hardware: [0; 64],
+            scc: false,
+            pc: 0,
+            width: Width::Wave64,
+            state: State::Ended,
+            in_trap: false,
+            arrivals: 0,
+            scratch: 0..0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn scalar(&self, index: u8) -> u32 {
+        self.scalars[usize::from(index)]
+    }
+
+    #[inline(always)]
+    pub fn pair(&self, index: u8) -> u64 {
+        join(self.scalar(index), self.scalar(index.wrapping_add(1)))
+    }
+
+    /// Writes one scalar register, or two if `wide`.
+    #[inline(always)]
+    pub fn set(&mut self, index: u8, value: u64, wide: bool) {
+        self.scalars[usize::from(index)] = value as u32;
+        if wide {
+            self.scalars[usize::from(index.wrapping_add(1))] = (value >> 32) as u32;
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_mask(&mut self, index: u8, lanes: u64) {
+        self.set(index, lanes, self.width == Width::Wave64);
+    }
+
+    #[inline(always)]
+    pub fn exec(&self) -> u64 {
+        self.pair(scalar::EXEC) & self.width.mask()
+    }
+
+    #[inline(always)]
+    pub fn mode(&self) -> u32 {
+        self.hardware[hardware::MODE]
+    }
+
+    #[inline(always)]
+    pub fn holds(&self, condition: Condition) -> bool {
+        match condition {
+            Condition::Always => true,
+            Condition::Scc => self.scc,
+            Condition::VccZero => self.pair(scalar::VCC) & self.width.mask() == 0,
+            Condition::ExecZero => self.exec() == 0,
+        }
+    }
+
+    /// The value of an operand that is the same in every lane: 64 bits if `wide`, else 32.
+    #[inline(always)]
+    pub fn uniform(&self, operand: Operand, wide: bool) -> u64 {
+        match operand {
+            Operand::Scalar(index) if wide => self.pair(index),
+            Operand::Scalar(index) => self.scalar(index).into(),
+            Operand::Constant(value) => value,
+            Operand::Condition(condition) => self.holds(condition).into(),
+            Operand::Vector(index) => self.lane(index, 0, wide),
+        }
+    }
+
+    #[inline(always)]
+    pub fn word(&self, operand: Operand) -> u32 {
+        self.uniform(operand, false) as u32
+    }
+
+    #[inline(always)]
+    pub fn vector(&self, index: u16) -> &Register {
+        &self.vectors[usize::from(index)]
+    }
+
+    #[inline(always)]
+    pub fn vector_mut(&mut self, index: u16) -> &mut Register {
+        &mut self.vectors[usize::from(index)]
+    }
+
+    /// One lane of one vector register, or of two if `wide`.
+    #[inline(always)]
+    pub fn lane(&self, index: u16, lane: usize, wide: bool) -> u64 {
+        join(self.vector(index).0[lane], if wide { self.vector(index + 1).0[lane] } else { 0 })
+    }
+}
