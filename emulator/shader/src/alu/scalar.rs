@@ -87,8 +87,8 @@ fn arithmetic(name: &str) -> Option<Function> {
         "mul_u64" => each(u64::wrapping_mul),
         "min_i32" => each(|a: i32, b: i32| (a.min(b), a < b)),
         "min_u32" => each(|a: u32, b: u32| (a.min(b), a < b)),
-        "max_i32" => each(|a: i32, b: i32| (a.max(b), a > b)),
-        "max_u32" => each(|a: u32, b: u32| (a.max(b), a > b)),
+        "max_i32" => each(|a: i32, b: i32| (a.max(b), a >= b)),
+        "max_u32" => each(|a: u32, b: u32| (a.max(b), a >= b)),
         "lshl1_add_u32" | "lshl2_add_u32" | "lshl3_add_u32" | "lshl4_add_u32" => {
             let count = name.as_bytes()[4] - b'0';
             each(move |a: u32, b: u32| {
