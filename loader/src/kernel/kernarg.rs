@@ -247,22 +247,23 @@ impl KernargLayout {
         } else {
             segment.fill(0);
             if !self.hidden.is_empty() {
-                self.scatter(segment, *values);
+                self.scatter(segment, &values.block());
             }
         }
     }
 
     /// Copies each hidden argument on its own: for code object v4, a block cut short or a hand-made layout.
     #[inline(never)]
-    fn scatter(&self, segment: &mut [u8], values: HiddenArguments) {
-        let block = values.block().map(u64::to_le_bytes);
+    fn scatter(&self, segment: &mut [u8], words: &[u64; BLOCK_WORDS]) {
         for parameter in &self.hidden {
-            let value = &block.as_flattened()[parameter.source()];
+            let source = parameter.source();
+            let value = (words[source.start / 8] >> (source.start % 8 * 8)).to_le_bytes();
             let slot = &mut segment[parameter.offset()..];
-            // A copy of known length needs no call, and everything in a v4 block has this one.
-            match <[u8; 8]>::try_from(value) {
-                Ok(word) => slot[..8].copy_from_slice(&word),
-                Err(_) => slot[..value.len()].copy_from_slice(value),
+            // A copy of known length needs no call, and a v4 block has only these two.
+            match source.len() {
+                0 => {}
+                8 => slot[..8].copy_from_slice(&value),
+                size => slot.iter_mut().zip(value).take(size).for_each(|(slot, byte)| *slot = byte),
             }
         }
     }

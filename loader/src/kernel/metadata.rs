@@ -21,6 +21,31 @@ impl ArgumentMetadata<'_> {
     }
 }
 
+/// The `.args` of the kernel being read. Neighbours often have the same, as a template's instances do,
+/// and then it is decoded once.
+#[derive(Default)]
+pub(super) struct Signature<'a> {
+    pub arguments: Vec<ArgumentMetadata<'a>>,
+    /// Whether the kernel before had these very arguments.
+    pub repeated: bool,
+    encoded: &'a [u8],
+}
+
+impl<'a> Signature<'a> {
+    fn read(&mut self, reader: &mut Reader<'a>) -> Result<(), Wanted> {
+        self.repeated = !self.encoded.is_empty() && reader.skip_exactly(self.encoded);
+        if !self.repeated {
+            let start = reader.rest();
+            self.arguments.clear();
+            for _ in 0..reader.array()? {
+                self.arguments.push(read_argument(reader)?);
+            }
+            self.encoded = &start[..start.len() - reader.rest().len()];
+        }
+        Ok(())
+    }
+}
+
 /// One entry of `amdhsa.kernels`. A number that is absent reads 0 unless 0 has a meaning.
 #[derive(Clone, Copy, Default)]
 pub(super) struct KernelMetadata<'a> {
@@ -50,18 +75,18 @@ pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
 /// Calls `visit` with each kernel of a note and its arguments, and returns the note's printf formats.
 pub(super) fn read<'a>(
     note: &'a [u8],
-    mut visit: impl FnMut(&KernelMetadata<'a>, &[ArgumentMetadata<'a>]) -> Result<()>,
+    mut visit: impl FnMut(&KernelMetadata<'a>, &Signature<'a>) -> Result<()>,
 ) -> Result<Vec<Box<str>>> {
     let mut reader = Reader::new(note);
     let mut printf = Vec::new();
-    let mut arguments = Vec::new();
+    let mut signature = Signature::default();
     let mut document = || -> Result<Option<Error>, Wanted> {
         for _ in 0..reader.map()? {
             match reader.text()? {
                 b"amdhsa.kernels" => {
                     for _ in 0..reader.array()? {
-                        let kernel = read_kernel(&mut reader, &mut arguments)?;
-                        if let Err(refusal) = visit(&kernel, &arguments) {
+                        let kernel = read_kernel(&mut reader, &mut signature)?;
+                        if let Err(refusal) = visit(&kernel, &signature) {
                             return Ok(Some(refusal));
                         }
                     }
@@ -85,10 +110,10 @@ pub(super) fn read<'a>(
 
 fn read_kernel<'a>(
     reader: &mut Reader<'a>,
-    arguments: &mut Vec<ArgumentMetadata<'a>>,
+    signature: &mut Signature<'a>,
 ) -> Result<KernelMetadata<'a>, Wanted> {
     let mut kernel = KernelMetadata::default();
-    arguments.clear();
+    let mut has_arguments = false;
     for _ in 0..reader.map()? {
         match reader.text()? {
             b".name" => kernel.name = reader.name()?,
@@ -107,13 +132,15 @@ fn read_kernel<'a>(
             b".agpr_count" => kernel.agpr_count = reader.number()?,
             b".sgpr_spill_count" => kernel.sgpr_spill_count = reader.number()?,
             b".vgpr_spill_count" => kernel.vgpr_spill_count = reader.number()?,
-            b".args" => {
-                for _ in 0..reader.array()? {
-                    arguments.push(read_argument(reader)?);
-                }
+            b".args" if !has_arguments => {
+                has_arguments = true;
+                signature.read(reader)?;
             }
             _ => reader.skip()?,
         }
+    }
+    if !has_arguments {
+        *signature = Signature::default();
     }
     Ok(kernel)
 }

@@ -54,7 +54,7 @@ struct Properties {
     origin: Arc<Origin>,
     descriptor_offset: u64,
     descriptor: KernelDescriptor,
-    kernarg: KernargLayout,
+    kernarg: Arc<KernargLayout>,
     lds_size: u32,
     private_size: u32,
     dynamic_stack: bool,

@@ -170,6 +170,16 @@ impl<'a> Reader<'a> {
         Ok([self.number()?, self.number()?, self.number()?])
     }
 
+    /// The data that is still unread.
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    /// Passes over `encoded` if that comes next.
+    pub fn skip_exactly(&mut self, encoded: &[u8]) -> bool {
+        self.rest.strip_prefix(encoded).map(|rest| self.rest = rest).is_some()
+    }
+
     /// Passes over one value, however deeply it nests.
     pub fn skip(&mut self) -> Result<(), Wanted> {
         let mut pending = 1u64;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::metadata::{self, ArgumentMetadata, KernelMetadata, text};
+use super::metadata::{self, KernelMetadata, Signature, text};
 use super::{Kernel, Origin, Properties};
 use crate::elf::{Descriptors, Elf};
 use crate::error::malformed;
@@ -19,29 +19,30 @@ pub(crate) fn read_kernels(
     mut descriptors: Descriptors<'_>,
     start: u64,
 ) -> Result<Vec<Kernel>> {
-    let new_origin = || Arc::new(Origin { target: elf.header.target, printf_formats: OnceLock::new() });
     let mut kernels = Vec::with_capacity(descriptors.len());
-
     for note in elf.metadata_notes()? {
-        let builder = Builder { elf, start, origin: new_origin() };
-        let printf = metadata::read(note, |metadata, arguments| {
+        let mut builder = Builder::new(elf, start);
+        let printf = metadata::read(note, |metadata, signature| {
             let stem = match (metadata.symbol, metadata.name) {
                 (Some(symbol), _) => symbol.strip_suffix(b".kd").unwrap_or(symbol),
                 (None, Some(name)) => name,
                 (None, None) => return Err(malformed("a kernel's metadata has neither .name nor .symbol")),
             };
+            if !signature.repeated {
+                builder.last_layout = None;
+            }
             // The linker keeps one copy of a kernel that several objects define, but every object's note.
             if let Some(address) = descriptors.claim(stem)? {
-                kernels.push(builder.build(stem, address, metadata, arguments)?);
+                kernels.push(builder.build(stem, address, metadata, signature)?);
             }
             Ok(())
         })?;
         builder.origin.printf_formats.get_or_init(|| printf);
     }
 
-    let builder = Builder { elf, start, origin: new_origin() };
+    let mut builder = Builder::new(elf, start);
     for (stem, address) in descriptors.unclaimed() {
-        kernels.push(builder.build(stem, address, &KernelMetadata::default(), &[])?);
+        kernels.push(builder.build(stem, address, &KernelMetadata::default(), &Signature::default())?);
     }
     Ok(kernels)
 }
@@ -50,15 +51,33 @@ struct Builder<'a> {
     elf: &'a Elf<'a>,
     start: u64,
     origin: Arc<Origin>,
+    /// The layout of the current signature, with the size and alignment that it was made for.
+    last_layout: Option<((u32, u32), Arc<KernargLayout>)>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(elf: &'a Elf<'a>, start: u64) -> Self {
+        let origin = Arc::new(Origin { target: elf.header.target, printf_formats: OnceLock::new() });
+        Self { elf, start, origin, last_layout: None }
+    }
+
+    fn layout(&mut self, signature: &Signature<'_>, size: u32, alignment: u32) -> Result<Arc<KernargLayout>> {
+        if let Some((shape, layout)) = &self.last_layout
+            && *shape == (size, alignment)
+        {
+            return Ok(Arc::clone(layout));
+        }
+        let layout = Arc::new(KernargLayout::new(&signature.arguments, size, alignment)?);
+        self.last_layout = Some(((size, alignment), Arc::clone(&layout)));
+        Ok(layout)
+    }
+
     fn build(
-        &self,
+        &mut self,
         stem: &[u8],
         address: u64,
         metadata: &KernelMetadata<'_>,
-        arguments: &[ArgumentMetadata<'_>],
+        signature: &Signature<'_>,
     ) -> Result<Kernel> {
         let name = metadata.name.unwrap_or(stem);
         let blame = |error| match error {
@@ -72,19 +91,18 @@ impl Builder<'_> {
             0 => MAX_WORKGROUP_SIZE,
             size => size.min(MAX_WORKGROUP_SIZE),
         };
-        let kinds = [KernelKind::Init, KernelKind::Fini];
         Ok(Kernel(Arc::new(Properties {
             name: text(name).into(),
             symbol: (stem != name).then(|| format!("{}.kd", text(stem)).into()),
-            kind: kinds
-                .into_iter()
-                .find(|kind| kind.name().as_bytes() == metadata.kind)
-                .unwrap_or(KernelKind::Normal),
+            kind: match metadata.kind {
+                b"init" => KernelKind::Init,
+                b"fini" => KernelKind::Fini,
+                _ => KernelKind::Normal,
+            },
             origin: Arc::clone(&self.origin),
             descriptor_offset: self.start + self.elf.segments.image_offset(address),
             descriptor,
-            kernarg: KernargLayout::new(arguments, kernarg_size, metadata.kernarg_segment_align)
-                .map_err(blame)?,
+            kernarg: self.layout(signature, kernarg_size, metadata.kernarg_segment_align).map_err(blame)?,
             // Where hand-written metadata and descriptor disagree, too much is the safe side.
             lds_size: metadata.group_segment_fixed_size.max(descriptor.group_segment_fixed_size),
             private_size: metadata.private_segment_fixed_size.max(descriptor.private_segment_fixed_size),

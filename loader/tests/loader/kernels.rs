@@ -147,3 +147,23 @@ fn a_name_that_would_expand_without_bound_stays_mangled() {
     assert_eq!(demangle("_Z1f1aIiES_IS0_S0_E").unwrap(), "f(a<int>, a<a<int>, a<int> >)");
     assert_eq!(demangle(&format!("_Z1f1aIiE{parameters}")), None);
 }
+
+#[test]
+fn neighbours_share_a_layout_only_if_it_is_the_same() {
+    let listed = |name: &str, size: u32, argument: u32| json!({ ".name": name, ".kernarg_segment_size": size, ".args": [{ ".size": argument }] });
+    let unlisted = json!({ ".name": "e", ".kernarg_segment_size": 16 });
+    let kernels = [
+        listed("a", 8, 4),
+        listed("b", 8, 4),
+        listed("c", 16, 4),
+        listed("d", 16, 8),
+        unlisted,
+        listed("f", 16, 8),
+    ];
+    let exports = exports(&build::code_object(&kernels));
+    let layouts: Vec<_> = exports.kernels().iter().map(Kernel::kernarg).collect();
+    let shapes: Vec<_> =
+        layouts.iter().map(|layout| (layout.size(), layout.parameters()[0].size())).collect();
+    assert_eq!(shapes, [(8, 4), (8, 4), (16, 4), (16, 8), (16, 16), (16, 8)]);
+    assert!(std::ptr::eq(layouts[0], layouts[1]));
+}
