@@ -1,16 +1,154 @@
-//! `aqlrt exec`.
+//! `aqlrt exec`: runs any program on software GPUs, on our HSA library, or both.
 
-use std::ffi::OsString;
-use std::process::{Command, ExitCode};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+
+use anyhow::{Context, ensure};
+use aqlrt_emulator::Session;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::output::{counted, note, printable};
+
+const SHIM: &str = "libaqlrt_preload.so";
+const HSA_AS_BUILT: &str = "libhsa_runtime64.so";
+/// The soname, and the name that LLVM's offload runtime opens.
+const HSA_AS_LOADED: [&str; 2] = ["libhsa-runtime64.so.1", "libhsa-runtime64.so"];
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+The exit status is the program's, or 128 plus the signal that ended it. A contract violation makes it 1 in \
+place of 0. Libraries are looked for in AQLRT_LIB_DIR, or else beside this command and in ../lib.")]
 pub struct Arguments {
+    /// The software GPUs, such as gfx1100 or gfx1032:small-bar,gfx942 [default: AQLRT_EMULATE, or else the
+    /// machine's own GPUs]
+    #[arg(long, value_name = "LIST")]
+    emulate: Option<String>,
+    /// The HSA runtime that the program gets
+    #[arg(long, value_enum, default_value = "aqlrt")]
+    hsa: Hsa,
+    /// Write what the software GPUs' driver and firmware are given to FILE, as lines of JSON
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, last = true)]
     program: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Hsa {
+    /// Ours, in place of the one that the program was linked with
+    Aqlrt,
+    /// The one that the program finds by itself, if it uses any
+    System,
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let status = Command::new(&arguments.program[0]).args(&arguments.program[1..]).status()?;
-    Ok(ExitCode::from(status.code().unwrap_or(1) as u8))
+    let list = arguments.emulate.or_else(|| env::var("AQLRT_EMULATE").ok().filter(|list| !list.is_empty()));
+    ensure!(
+        list.is_some() || arguments.record.is_none(),
+        "only software GPUs can record; add --emulate LIST"
+    );
+    let folder =
+        tempfile::Builder::new().prefix("aqlrt-").tempdir().context("cannot make a temporary folder")?;
+    let root = std::path::absolute(folder.path())?;
+    let mut command = Command::new(&arguments.program[0]);
+    command.args(&arguments.program[1..]);
+
+    let mut preloads = Vec::new();
+    let mut session = None;
+    if let Some(list) = list {
+        let recording = arguments.record.map(std::path::absolute).transpose()?;
+        session =
+            Some(Session::create(&root, &list, recording.as_deref()).context("cannot set up the machine")?);
+        preloads.push(link(
+            &find_library(&[SHIM], "build it with `cargo build -p aqlrt-preload`")?,
+            &root,
+            SHIM,
+        )?);
+        // A program with the emulator built in would otherwise make a second machine, out of our sight.
+        command.env(Session::VARIABLE, &root).env_remove("AQLRT_EMULATE");
+    }
+    if arguments.hsa == Hsa::Aqlrt {
+        let cure = "pass `--hsa system` to keep the program's own runtime";
+        let library = find_library(&[HSA_AS_BUILT, HSA_AS_LOADED[0]], cure)?;
+        link(&library, &root, HSA_AS_LOADED[1])?;
+        // Only preloading wins against a client's RPATH.
+        preloads.push(link(&library, &root, HSA_AS_LOADED[0])?);
+        prepend(&mut command, "LD_LIBRARY_PATH", vec![root])?;
+    }
+    prepend(&mut command, "LD_PRELOAD", preloads)?;
+
+    let status = supervise(&mut command)?;
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8);
+    let violations = session.map_or(Ok(Vec::new()), |session| session.violations())?;
+    let Some(first) = violations.first() else { return Ok(code.into()) };
+    note(format_args!("{}; the first: {first}", counted(violations.len(), "violation")));
+    Ok(code.max(1).into())
+}
+
+fn find_library(names: &[&str], cure: &str) -> anyhow::Result<PathBuf> {
+    let folders = match env::var_os("AQLRT_LIB_DIR").filter(|folder| !folder.is_empty()) {
+        Some(folder) => vec![std::path::absolute(folder)?],
+        None => {
+            let beside = env::current_exe().context("cannot tell where this command is")?.with_file_name("");
+            vec![beside.clone(), beside.join("../lib")]
+        }
+    };
+    let mut candidates = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+    candidates.find(|path| path.is_file()).with_context(|| {
+        let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
+        format!(
+            "cannot find {} in {}; set AQLRT_LIB_DIR to its folder, or {cure}",
+            names[0],
+            folders.join(" or ")
+        )
+    })
+}
+
+/// Gives a library a path in `folder`, whatever characters its own has.
+fn link(library: &Path, folder: &Path, name: &str) -> anyhow::Result<PathBuf> {
+    let path = folder.join(name);
+    symlink(library, &path).with_context(|| format!("cannot link {}", path.display()))?;
+    Ok(path)
+}
+
+/// Puts `paths` first in one of the dynamic linker's lists.
+fn prepend(command: &mut Command, variable: &str, paths: Vec<PathBuf>) -> anyhow::Result<()> {
+    for path in &paths {
+        ensure!(
+            !path.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)),
+            "{variable} cannot hold {}; set TMPDIR to a folder with none of ` :;$` in its path",
+            path.display()
+        );
+    }
+    if !paths.is_empty() {
+        let inherited = env::var_os(variable).filter(|list| !list.is_empty());
+        let items: Vec<_> = paths.into_iter().map(PathBuf::into_os_string).chain(inherited).collect();
+        command.env(variable, items.join(OsStr::new(":")));
+    }
+    Ok(())
+}
+
+/// Runs the program to its end, outliving it so that the temporary folder is removed.
+fn supervise(command: &mut Command) -> anyhow::Result<ExitStatus> {
+    let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let name = command.get_program().to_owned();
+    let mut child = command.spawn().with_context(|| format!("cannot run {}", printable(name.display())))?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // A terminal sends its interrupt and quit to the program too.
+        for signal in signals.wait().filter(|signal| [SIGHUP, SIGTERM].contains(signal)) {
+            kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal)?)?;
+        }
+    }
 }

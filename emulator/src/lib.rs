@@ -25,7 +25,9 @@ mod machine;
 mod memory;
 mod processor;
 mod report;
+mod session;
 
 pub use config::{Builder, ConfigError, Gpu, MAX_GPUS, PeerLink, targets};
 pub use machine::Machine;
 pub use report::{Counters, Rule, Violation};
+pub use session::Session;

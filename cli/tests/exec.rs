@@ -1,0 +1,90 @@
+//! `aqlrt exec` with stand-ins for its libraries. `scripts/interop` runs real clients on the real ones.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+/// A folder of empty libraries, which the dynamic linker passes over. Its name would split a list.
+fn libraries(names: &[&str]) -> TempDir {
+    let folder = tempfile::Builder::new().prefix("a b:c").tempdir().unwrap();
+    names.iter().for_each(|name| fs::write(folder.path().join(name), "").unwrap());
+    folder
+}
+
+fn command(libraries: &TempDir, options: &[&str], script: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_aqlrt"));
+    command.env("AQLRT_LIB_DIR", libraries.path()).env_remove("AQLRT_EMULATE");
+    command.arg("exec").args(options).args(["--", "sh", "-c", script]);
+    command
+}
+
+fn emulated(script: &str) -> Output {
+    let options = ["--emulate", "gfx1100", "--hsa", "system"];
+    command(&libraries(&["libaqlrt_preload.so"]), &options, script).output().unwrap()
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+#[test]
+fn output_and_exit_status_are_the_programs() {
+    let output = emulated("echo out; echo err >&2; exit 7");
+    assert_eq!((text(&output.stdout), output.status.code()), ("out\n", Some(7)));
+    assert!(text(&output.stderr).ends_with("err\n"));
+    assert_eq!(emulated("kill -KILL $$").status.code(), Some(128 + 9));
+}
+
+#[test]
+fn a_violation_fails_a_program_that_exits_with_zero() {
+    let output = emulated(r#"echo "stray-doorbell" >> "$AQLRT_EXEC_SESSION/violations""#);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(text(&output.stderr).contains("1 violation; the first: stray-doorbell"));
+}
+
+#[test]
+fn the_session_is_removed_afterwards() {
+    let output = emulated(r#"test -d "$AQLRT_EXEC_SESSION" && printf %s "$AQLRT_EXEC_SESSION""#);
+    assert!(output.status.success());
+    assert!(!Path::new(text(&output.stdout)).exists());
+}
+
+#[test]
+fn our_hsa_library_is_preloaded_under_its_soname() {
+    let libraries = libraries(&["libhsa_runtime64.so"]);
+    let script = r#"basename "$LD_PRELOAD"; readlink "${LD_LIBRARY_PATH%%:*}/libhsa-runtime64.so""#;
+    let output = command(&libraries, &[], script).env_remove("LD_PRELOAD").output().unwrap();
+    let built = libraries.path().join("libhsa_runtime64.so");
+    assert_eq!(text(&output.stdout), format!("libhsa-runtime64.so.1\n{}\n", built.display()));
+}
+
+#[test]
+fn mistakes_name_their_cure_and_run_nothing() {
+    let cases: [(&[&str], &str); 5] = [
+        (&[], "--hsa system"),
+        (&["--emulate", "gfx1100"], "cargo build -p aqlrt-preload"),
+        (&["--emulate", "gfx803"], "the known targets are gfx900"),
+        (&["--emulate", "gfx1100:tiny"], "small-bar"),
+        (&["--record", "file"], "add --emulate"),
+    ];
+    for (options, cure) in cases {
+        let output = command(&libraries(&[]), options, "echo ran").output().unwrap();
+        assert_eq!((text(&output.stdout), output.status.code()), ("", Some(1)));
+        assert!(text(&output.stderr).contains(cure), "{}", text(&output.stderr));
+    }
+}
+
+#[test]
+fn termination_is_passed_on() {
+    let libraries = libraries(&[]);
+    let mut command = command(&libraries, &["--hsa", "system"], "echo ready; exec sleep 600");
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(128 + 15));
+}

@@ -1,0 +1,217 @@
+//! The libc functions that the library replaces. Each has the contract of the function of its name.
+//!
+//! On x86-64 a variadic argument arrives where a fixed one would, so `open` and `ioctl` declare theirs.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use kfd_sys::{DeviceFile, Errno, Mmap, Os};
+use libc::{mode_t, off_t, stat as Status};
+
+use crate::routes;
+
+const DRM_MAJOR: u32 = 226;
+
+/// Calls the definition of a function that this library hides.
+macro_rules! next {
+    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+        if NEXT.load(Ordering::Relaxed).is_null() {
+            let name = concat!(stringify!($name), "\0");
+            NEXT.store(libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()), Ordering::Relaxed);
+        }
+        type Function = Option<unsafe extern "C" fn($($type),*) -> $result>;
+        match std::mem::transmute::<*mut c_void, Function>(NEXT.load(Ordering::Relaxed)) {
+            Some(next) => next($($argument),*),
+            None => failure(Errno::ENOSYS),
+        }
+    }};
+}
+
+/// What a function returns when it fails.
+trait Failed {
+    const VALUE: Self;
+}
+
+impl Failed for c_int {
+    const VALUE: Self = -1;
+}
+
+impl Failed for *mut c_void {
+    const VALUE: Self = std::ptr::null_mut();
+}
+
+fn failure<T: Failed>(errno: Errno) -> T {
+    errno.set();
+    T::VALUE
+}
+
+/// # Safety
+/// `text` is null or a C string.
+unsafe fn c_string<'a>(text: *const c_char) -> &'a CStr {
+    // SAFETY: as the caller promises.
+    if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
+}
+
+/// Defines functions that take a path, and give it to libc as that of the session's stand-in. `$first` may
+/// answer before that.
+macro_rules! path_hooks {
+    ($first:expr; $($name:ident($($before:ident: $early:ty,)* @path $(, $after:ident: $late:ty)*) -> $result:ty;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($before: $early,)* path: *const c_char $(, $after: $late)*) -> $result {
+            // SAFETY: the caller keeps the function's contract, and the stand-in outlives the call.
+            unsafe {
+                if let Some(answer) = $first(c_string(path)) {
+                    return answer;
+                }
+                let stand_in = routes::stand_in(c_string(path));
+                let path = stand_in.as_deref().map_or(path, CStr::as_ptr);
+                next!($name($($before: $early,)* path: *const c_char $(, $after: $late)*) -> $result)
+            }
+        }
+    )*};
+}
+
+fn refuse_denied<T: Failed>(path: &CStr) -> Option<T> {
+    routes::is_denied(path).then(|| failure(Errno::EPERM))
+}
+
+fn open_device(path: &CStr) -> Option<c_int> {
+    let open = |file| routes::machine().and_then(|machine| machine.open(file)).unwrap_or_else(failure);
+    routes::device_file(path).map(open).or_else(|| refuse_denied(path))
+}
+
+fn no_answer<T>(_: &CStr) -> Option<T> {
+    None
+}
+
+path_hooks! { open_device;
+    open(@path, flags: c_int, mode: mode_t) -> c_int;
+    open64(@path, flags: c_int, mode: mode_t) -> c_int;
+    __open_2(@path, flags: c_int) -> c_int;
+    __open64_2(@path, flags: c_int) -> c_int;
+    openat(folder: c_int, @path, flags: c_int, mode: mode_t) -> c_int;
+    openat64(folder: c_int, @path, flags: c_int, mode: mode_t) -> c_int;
+}
+
+path_hooks! { refuse_denied;
+    fopen(@path, mode: *const c_char) -> *mut c_void;
+    fopen64(@path, mode: *const c_char) -> *mut c_void;
+}
+
+path_hooks! { no_answer;
+    opendir(@path) -> *mut c_void;
+    access(@path, mode: c_int) -> c_int;
+    stat(@path, status: *mut Status) -> c_int;
+    stat64(@path, status: *mut Status) -> c_int;
+    __xstat(version: c_int, @path, status: *mut Status) -> c_int;
+    __xstat64(version: c_int, @path, status: *mut Status) -> c_int;
+    statx(folder: c_int, @path, flags: c_int, mask: u32, status: *mut c_void) -> c_int;
+}
+
+/// Makes a render node look like the character device that libdrm expects.
+fn disguise(fd: c_int, status: &mut Status) {
+    let could_be_ours = status.st_nlink == 0 && status.st_size == 0;
+    let machine = routes::existing_machine().filter(|machine| could_be_ours && !machine.is_inherited());
+    if let Some(DeviceFile::Render(minor)) = machine.and_then(|machine| machine.device_file(fd)) {
+        (status.st_mode, status.st_rdev) = (libc::S_IFCHR | 0o666, libc::makedev(DRM_MAJOR, minor));
+    }
+}
+
+macro_rules! status_hooks {
+    ($($name:ident($($version:ident)?);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($version: c_int,)? fd: c_int, status: *mut Status) -> c_int {
+            // SAFETY: the caller keeps the function's contract, so after a success the status is filled.
+            unsafe {
+                let result = next!($name($($version: c_int,)? fd: c_int, status: *mut Status) -> c_int);
+                if result == 0 {
+                    disguise(fd, &mut *status);
+                }
+                result
+            }
+        }
+    )*};
+}
+
+status_hooks! {
+    fstat();
+    fstat64();
+    __fxstat(version);
+    __fxstat64(version);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut c_void {
+    // SAFETY: the caller keeps the function's contract, and the replacement outlives the call.
+    unsafe {
+        let replacement = routes::replacement_command(c_string(command));
+        let command = replacement.as_deref().map_or(command, CStr::as_ptr);
+        next!(popen(command: *const c_char, mode: *const c_char) -> *mut c_void)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    let is_ours = |machine: &&aqlrt_emulator::Machine| match (request >> 8) as u8 {
+        b'K' if machine.is_inherited() => true,
+        b'K' | b'd' => !machine.is_inherited() && machine.device_file(fd).is_some(),
+        _ => false,
+    };
+    // SAFETY: the caller keeps the function's contract.
+    unsafe {
+        match routes::existing_machine().filter(is_ours) {
+            Some(machine) => machine.ioctl(fd, request as u32, argument).map_or_else(failure, |()| 0),
+            None => next!(ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int),
+        }
+    }
+}
+
+/// An allocator may call this before `dlsym` works, so the way past the emulator is the system call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    address: u64,
+    length: u64,
+    protection: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: off_t,
+) -> c_long {
+    let is_new_memory = flags & (libc::MAP_ANONYMOUS | libc::MAP_FIXED) == libc::MAP_ANONYMOUS;
+    let request = Mmap { address, length, protection, flags, fd, offset: offset as u64 };
+    let [protection, flags, fd] = [protection, flags, fd].map(c_long::from);
+    // SAFETY: the caller keeps the function's contract.
+    unsafe {
+        match routes::existing_machine().filter(|machine| !is_new_memory && !machine.is_inherited()) {
+            Some(machine) => {
+                machine.mmap(request).map_or_else(|errno| failure::<c_int>(errno).into(), |at| at as c_long)
+            }
+            None => libc::syscall(libc::SYS_mmap, address, length, protection, flags, fd, offset),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    address: u64,
+    length: u64,
+    protection: c_int,
+    flags: c_int,
+    fd: c_int,
+    offset: off_t,
+) -> c_long {
+    // SAFETY: the two functions have one contract.
+    unsafe { mmap(address, length, protection, flags, fd, offset) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(address: u64, length: u64) -> c_int {
+    // SAFETY: the caller keeps the function's contract.
+    unsafe {
+        match routes::existing_machine() {
+            Some(machine) => machine.munmap(address, length).map_or_else(failure, |()| 0),
+            None => libc::syscall(libc::SYS_munmap, address, length) as c_int,
+        }
+    }
+}

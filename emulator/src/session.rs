@@ -1,0 +1,104 @@
+//! A machine that is handed to other programs, which the preload shim then puts under them.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use kfd_sys::DeviceFile;
+use kfd_sys::topology::{SYSFS_ROOT, TopologyFiles};
+
+use crate::{Builder, Machine};
+
+/// The paths that a session serves in place of the real ones.
+const SERVED: [&str; 6] = [
+    "/dev/kfd",
+    "/dev/dri",
+    "/sys/devices/virtual/kfd",
+    "/sys/class/kfd",
+    "/sys/module/amdgpu",
+    "/sys/dev/char/226:",
+];
+
+/// A folder that describes a machine, holds its files, and collects the violations of every process that
+/// uses it. Each process gets a machine of its own.
+#[derive(Clone, Debug)]
+pub struct Session(PathBuf);
+
+impl Session {
+    /// The environment variable that names the folder.
+    pub const VARIABLE: &str = "AQLRT_EXEC_SESSION";
+
+    /// Fills an empty `folder` for the machine that `list` describes, as in [`Machine::new`].
+    /// With `recording`, an absolute path, every process appends its recording to that file.
+    pub fn create(folder: &Path, list: &str, recording: Option<&Path>) -> io::Result<Self> {
+        let machine = Machine::new(list).map_err(io::Error::other)?;
+        let session = Self(folder.to_owned());
+        fs::write(folder.join("machine"), list)?;
+        fs::write(folder.join("violations"), "")?;
+        if let Some(recording) = recording {
+            fs::write(recording, "")?;
+            std::os::unix::fs::symlink(recording, folder.join("recording"))?;
+        }
+        let Ok(nodes) = machine.list("nodes") else { return Ok(session) };
+        machine.write_topology(&session.stand_in(Path::new(SYSFS_ROOT)))?;
+        session.add_file("/dev/kfd", "")?;
+        session.add_file("/sys/module/amdgpu/initstate", "live\n")?;
+        fs::create_dir_all(session.stand_in("/sys/class/kfd".as_ref()))?;
+        std::os::unix::fs::symlink(
+            "../../devices/virtual/kfd/kfd",
+            session.stand_in("/sys/class/kfd/kfd".as_ref()),
+        )?;
+        // libdrm tells cards apart by the name of their primary node.
+        for (card, minor) in (128..).take(nodes.len() - 1).enumerate() {
+            session.add_file(DeviceFile::Render(minor).path(), "")?;
+            session.add_file(format!("/sys/dev/char/226:{minor}/device/drm/card{card}"), "")?;
+        }
+        Ok(session)
+    }
+
+    fn add_file(&self, path: impl AsRef<Path>, text: &str) -> io::Result<()> {
+        let path = self.stand_in(path.as_ref());
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(path, text)
+    }
+
+    /// The session that this process was started in.
+    pub fn from_environment() -> Option<Self> {
+        std::env::var_os(Self::VARIABLE).map(|folder| Self(folder.into()))
+    }
+
+    /// Whether a session has its own version of `path`.
+    pub fn serves(path: &[u8]) -> bool {
+        SERVED.iter().any(|prefix| path.starts_with(prefix.as_bytes()))
+    }
+
+    /// Where the session's version of an absolute path is.
+    pub fn stand_in(&self, path: &Path) -> PathBuf {
+        let joined = [self.0.as_os_str().as_bytes(), b"/root", path.as_os_str().as_bytes()].concat();
+        OsStr::from_bytes(&joined).into()
+    }
+
+    /// Makes this process's machine.
+    pub fn machine(&self) -> io::Result<Machine> {
+        let mut builder: Builder =
+            fs::read_to_string(self.0.join("machine"))?.parse().map_err(io::Error::other)?;
+        let recording = self.0.join("recording");
+        if recording.is_symlink() {
+            builder = builder.record(File::options().append(true).open(recording)?);
+        }
+        let violations = self.0.join("violations");
+        let note = move |violation: &crate::Violation| {
+            // The violation is on stderr already, and there is nobody else to tell of a failure.
+            let file = File::options().append(true).open(&violations);
+            let _ = file.and_then(|mut file| file.write_all(format!("{violation}\n").as_bytes()));
+        };
+        builder.on_violation(note).build().map_err(io::Error::other)
+    }
+
+    /// The violations of all the session's processes so far, as they were printed.
+    pub fn violations(&self) -> io::Result<Vec<String>> {
+        Ok(fs::read_to_string(self.0.join("violations"))?.lines().map(str::to_owned).collect())
+    }
+}
