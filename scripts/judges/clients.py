@@ -1,0 +1,63 @@
+"""What the judges that run AMD's own stack share."""
+
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from .context import PROGRAMS, Argument, Context, expect, llvm, rocm, run
+
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+
+
+def emulated(
+    context: Context,
+    machine: str,
+    *program: Argument,
+    record: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    timeout: float = 300,
+) -> subprocess.CompletedProcess[str]:
+    """Runs a program on software GPUs with its own HSA runtime. A violation fails it."""
+    options: list[Argument] = ["--emulate", machine, "--hsa", "system"]
+    if record:
+        options += ["--record", record]
+    # `timeout` ends the program too, which `run` would leave behind.
+    limit = ["timeout", "--kill-after=5", str(timeout)]
+    command = [*limit, context.aqlrt, "exec", *options, "--", *program]
+    return run(*command, env=env, check=check, timeout=timeout + 30)
+
+
+def link_to_rocm(library: str) -> list[Argument]:
+    """Clang's flags for linking a library of ROCm 6.3.3."""
+    return [f"-L{rocm()}/lib", f"-l{library}", f"-Wl,-rpath,{rocm()}/lib"]
+
+
+def hsa_client(context: Context) -> Path:
+    """`hsa_client.c`, linked with ROCr."""
+    program = context.work / "hsa_client"
+    if not program.exists():
+        flags = ["-O1", "-Wall", "-Werror", f"-I{rocm()}/include", *link_to_rocm("hsa-runtime64")]
+        run(llvm() / "clang", PROGRAMS / "hsa_client.c", *flags, "-o", program)
+    return program
+
+
+def hsa_kernels(context: Context, target: str) -> Path:
+    """The code object of `hsa_kernels.c`."""
+    code = context.work / f"hsa_kernels.{target}.hsaco"
+    if not code.exists():
+        flags = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={target}", "-mcode-object-version=5"]
+        source = PROGRAMS / "hsa_kernels.c"
+        run(llvm() / "clang", *flags, "-O2", "-nogpulib", "-ffreestanding", source, "-o", code)
+    return code
+
+
+def first_target(machine: str) -> str:
+    return machine.split(",")[0].split(":")[0]
+
+
+def expect_scenarios(result: subprocess.CompletedProcess[str], machine: str, scenarios: list[str]) -> None:
+    """Checks that a client printed `ok NAME` for each scenario."""
+    passed = [line[3:] for line in result.stdout.splitlines() if line.startswith("ok ")]
+    expect(passed == scenarios, f"on {machine}, of {scenarios} only {passed} passed\n{result.stderr}")
+    print(f"{machine}: {' '.join(scenarios)}", flush=True)
