@@ -1,5 +1,6 @@
 //! What the driver and the command processors share.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -55,6 +56,8 @@ pub(crate) struct Device {
     pub model: &'static Model,
     pub pages: RwLock<PageTable>,
     pub code: InstructionCache,
+    /// Kernel arguments that L2 has held since the last system-scope acquire, by address.
+    pub cached_kernargs: Mutex<HashMap<u64, Vec<u8>>>,
     pub trap_handler: Mutex<Option<TrapHandler>>,
     doorbells: OnceLock<Arc<HostMemory>>,
     stopped: AtomicBool,
@@ -70,6 +73,7 @@ impl Device {
             config,
             pages: RwLock::default(),
             code: InstructionCache::default(),
+            cached_kernargs: Mutex::default(),
             trap_handler: Mutex::default(),
             doorbells: OnceLock::new(),
             stopped: AtomicBool::new(false),

@@ -20,7 +20,9 @@ MACHINES = {
     "gfx1032:no-atomics": ORDINARY,
     "gfx1100:sdma=1": ORDINARY,
     "gfx1100:sdma=0": ["add", "copies"],
-    "gfx1032,driver=1.11": [*ORDINARY, "trap"],
+    # On this driver ROCr installs an older trap handler, which halts at a debug trap to await a debugger.
+    "gfx90a,driver=1.11": ["add", "copies", "scratch", "trap"],
+    "gfx1032,driver=1.11": ["add", "copies", "scratch"],
     "gfx90a,driver=1.14": [*ORDINARY, "trap"],
     "gfx1201,driver=1.23": [*ORDINARY, "trap"],
     "gfx1100,gfx1032": ["peers"],

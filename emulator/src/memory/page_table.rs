@@ -43,6 +43,10 @@ impl Mapping {
     pub fn is_host_memory(&self) -> bool {
         !self.flags.contains(AllocFlags::VRAM)
     }
+
+    pub fn is_cached_host_memory(&self) -> bool {
+        self.cached && self.is_host_memory()
+    }
 }
 
 /// Mappings by address. Whoever holds its read lock may use the memory.

@@ -178,13 +178,14 @@ impl AqlQueue {
     fn launch_next(&mut self, context: Context<'_>) -> Result<bool, Stop> {
         let is_idle = self.launched.is_empty();
         let ready =
-            |packet: &mut Packet| is_idle || (!packet.waits_for_earlier && self.launched.len() < OVERLAP);
+            |packet: &mut Packet| is_idle || (!packet.header.barrier && self.launched.len() < OVERLAP);
         let Some(packet) = self.fetched.pop_front_if(ready) else { return Ok(false) };
         let start_tick = context.hardware.clock();
         let Some(grid) = self.begin(context, &packet, is_idle)? else {
             self.fetched.push_front(packet);
             return Ok(false);
         };
+        packet.acquire(context)?;
         self.launched.push_back(Launched { packet, grid, start_tick, completed: false });
         Ok(true)
     }

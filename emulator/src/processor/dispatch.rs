@@ -118,7 +118,7 @@ fn check_silent_errors(
             BadPacket,
             "the kernel arguments at {kernargs:#x} are not aligned to 16"
         );
-        context.check_shared("kernel arguments", kernargs)?;
+        context.hardware.record_buffer(context.pages, "kernel arguments", kernargs);
         context.check_executable("kernel arguments", kernargs)?;
     }
     context.hardware.record_buffer(context.pages, "code", entry);

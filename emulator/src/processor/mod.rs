@@ -75,7 +75,7 @@ impl Context<'_> {
         let mapping = self.pages.find(address)?;
         self.hardware.record_buffer(self.pages, role, address);
         require!(
-            !(mapping.cached && mapping.is_host_memory()),
+            !mapping.is_cached_host_memory(),
             CachedSharedMemory,
             "{} caches the {role} at {address:#x}; allocate it COHERENT and UNCACHED, not with flags {:#x}",
             self.device.model.target,

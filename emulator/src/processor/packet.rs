@@ -38,7 +38,7 @@ pub(super) struct Packet {
     pub index: u64,
     pub words: RawPacket,
     pub kind: Kind,
-    pub waits_for_earlier: bool,
+    pub header: Header,
     pub completion: Option<Signal>,
     /// The kernel arguments as they were at the fetch.
     kernargs: Vec<u8>,
@@ -88,7 +88,7 @@ impl Packet {
             _ => Signal::new(context, "completion signal", words[7])?,
         };
         let mut packet =
-            Self { index, words, kind, waits_for_earlier: header.barrier, completion, kernargs: Vec::new() };
+            Self { index, words, kind, header, completion, kernargs: Vec::new() };
         if let Kind::Dispatch = packet.kind {
             // Whatever is wrong with the addresses comes out at the launch.
             let descriptor = context.pages.read::<KernelDescriptor>(packet.as_dispatch().kernel_object);
@@ -106,6 +106,26 @@ impl Packet {
         let mut kernargs = vec![0; bytes];
         context.pages.read_into(self.as_dispatch().kernarg_address, &mut kernargs)?;
         Ok(kernargs)
+    }
+
+    /// Does the packet's acquire fence, and checks that a dispatch does not get old arguments from L2.
+    ///
+    /// AMD's HIP and OpenCL keep arguments in cached host memory, and fence before they reuse an address.
+    pub fn acquire(&self, context: Context<'_>) -> Result<(), Stop> {
+        let mut cached = context.device.cached_kernargs.lock();
+        if self.header.acquire == Scope::System {
+            cached.clear();
+        }
+        let address = self.as_dispatch().kernarg_address;
+        if !self.kernargs.is_empty() && context.pages.find(address)?.is_cached_host_memory() {
+            let stale = cached.insert(address, self.kernargs.clone());
+            require!(
+                stale.is_none_or(|stale| stale.iter().zip(&self.kernargs).all(|(old, new)| old == new)),
+                CachedSharedMemory,
+                "the cached kernel arguments at {address:#x} are reused with no system-scope acquire in between"
+            );
+        }
+        Ok(())
     }
 
     pub fn check_kernargs_unchanged(&self, context: Context<'_>) -> Result<(), Stop> {
