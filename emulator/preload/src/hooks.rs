@@ -73,13 +73,24 @@ macro_rules! path_hooks {
     )*};
 }
 
-fn refuse_denied<T: Failed>(path: &CStr) -> Option<T> {
-    routes::is_denied(path).then(|| failure(Errno::EPERM))
+/// Linux opens a denied GPU's file and fails the read, and libhsakmt looks for `EPERM` only there.
+fn open_denied_stream(path: &CStr) -> Option<*mut c_void> {
+    type Read = extern "C" fn(*mut c_void, *mut c_char, usize) -> isize;
+    #[repr(C)]
+    struct Functions(Read, [usize; 3]);
+    unsafe extern "C" {
+        fn fopencookie(cookie: *mut c_void, mode: *const c_char, functions: Functions) -> *mut c_void;
+    }
+    extern "C" fn read(_: *mut c_void, _: *mut c_char, _: usize) -> isize {
+        failure::<c_int>(Errno::EPERM) as isize
+    }
+    // SAFETY: the stream's other three functions may be null, and `read` uses no cookie.
+    routes::is_denied(path).then(|| unsafe { fopencookie(std::ptr::null_mut(), c"r".as_ptr(), Functions(read, [0; 3])) })
 }
 
 fn open_device(path: &CStr) -> Option<c_int> {
     let open = |file| routes::machine().and_then(|machine| machine.open(file)).unwrap_or_else(failure);
-    routes::device_file(path).map(open).or_else(|| refuse_denied(path))
+    routes::device_file(path).map(open).or_else(|| routes::is_denied(path).then(|| failure(Errno::EPERM)))
 }
 
 fn no_answer<T>(_: &CStr) -> Option<T> {
@@ -95,7 +106,7 @@ path_hooks! { open_device;
     openat64(folder: c_int, @path, flags: c_int, mode: mode_t) -> c_int;
 }
 
-path_hooks! { refuse_denied;
+path_hooks! { open_denied_stream;
     fopen(@path, mode: *const c_char) -> *mut c_void;
     fopen64(@path, mode: *const c_char) -> *mut c_void;
 }
