@@ -1,11 +1,11 @@
-"""The shader core's opcode tables are what llvm-mc says today."""
+"""The shader core's opcode tables are what llvm-mc says."""
 
 import sys
 
-from judges.context import ROOT, Context, llvm
-from judges.context import run as run_command
+from . import context as tools
+from .context import ROOT, Context
 
 
 def run(context: Context) -> None:
-    llvm()
-    run_command(sys.executable, ROOT / "scripts/generate-opcodes", "--check")
+    tools.llvm()
+    tools.run(sys.executable, ROOT / "scripts/generate-opcodes", "--check")
