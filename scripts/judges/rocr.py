@@ -31,7 +31,13 @@ MACHINES = {
     "gfx1100,gfx942:denied": ["add"],
 }
 # Compute units and wavefront size, as owners of these cards have published them.
-CARDS = {"gfx90a": (104, 64), "gfx942": (304, 64), "gfx1032": (32, 32), "gfx1100": (96, 32), "gfx1201": (64, 32)}
+CARDS = {
+    "gfx90a": (104, 64),
+    "gfx942": (304, 64),
+    "gfx1032": (32, 32),
+    "gfx1100": (96, 32),
+    "gfx1201": (64, 32),
+}
 
 
 def run_client(context: Context, machine: str, scenarios: list[str]) -> None:

@@ -85,7 +85,8 @@ fn open_denied_stream(path: &CStr) -> Option<*mut c_void> {
         failure::<c_int>(Errno::EPERM) as isize
     }
     // SAFETY: the stream's other three functions may be null, and `read` uses no cookie.
-    routes::is_denied(path).then(|| unsafe { fopencookie(std::ptr::null_mut(), c"r".as_ptr(), Functions(read, [0; 3])) })
+    routes::is_denied(path)
+        .then(|| unsafe { fopencookie(std::ptr::null_mut(), c"r".as_ptr(), Functions(read, [0; 3])) })
 }
 
 fn open_device(path: &CStr) -> Option<c_int> {

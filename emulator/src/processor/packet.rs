@@ -87,8 +87,7 @@ impl Packet {
             Kind::Unsupported(_) => None,
             _ => Signal::new(context, "completion signal", words[7])?,
         };
-        let mut packet =
-            Self { index, words, kind, header, completion, kernargs: Vec::new() };
+        let mut packet = Self { index, words, kind, header, completion, kernargs: Vec::new() };
         if let Kind::Dispatch = packet.kind {
             // Whatever is wrong with the addresses comes out at the launch.
             let descriptor = context.pages.read::<KernelDescriptor>(packet.as_dispatch().kernel_object);

@@ -1,0 +1,117 @@
+"""Piglit's OpenCL kernel tests pass on the software GPU.
+
+They run through piglit's own `cl-program-tester` on Debian's ROCm OpenCL. Its compiler lacks gfx1201, whose
+cases `piglit_cases` feeds to aqlrt instead.
+"""
+
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .clients import LIBRARIES, emulated
+from .context import Context, Failure, debian, device_libraries, expect
+from .piglit_cases import run_on_aqlrt
+
+ALWAYS = "amdgcn-mubuf-negative-vaddr.cl"
+WITHOUT_OPENCL = ("gfx1201",)
+ALL_GENERATED = ("gfx942", "gfx1100")
+# Without --long each target runs every n-th test, from a start of its own.
+HAND_WRITTEN_STRIDE = 19
+GENERATED_STRIDE = 113
+
+EVERY_TARGET = "gfx.*"
+# The tests that cannot pass, the targets on which they cannot, and why.
+EXCUSED = {
+    "image-attributes.cl": (EVERY_TARGET, "needs images"),
+    "image-read-2d.cl": (EVERY_TARGET, "needs images"),
+    "image-write-2d.cl": (EVERY_TARGET, "needs images"),
+    "sampler.cl": (EVERY_TARGET, "needs images"),
+    "program-tester-check-local-size-test-should-skip.cl": (EVERY_TARGET, "is written to be skipped"),
+}
+
+
+def piglit() -> Path:
+    return debian("bookworm", "piglit") / LIBRARIES / "piglit"
+
+
+def tester_command(context: Context) -> tuple[list[str | Path], dict[str, str]]:
+    """Trixie's OpenCL needs trixie's libc, so its dynamic linker starts the tester."""
+    opencl = debian("trixie", "rocm-opencl-icd", dependencies=True)
+    folders = [opencl / LIBRARIES, debian("trixie", "ocl-icd-libopencl1") / LIBRARIES, piglit() / "lib"]
+    linker = opencl / LIBRARIES / "ld-linux-x86-64.so.2"
+    search = ":".join(map(str, folders))
+    command: list[str | Path] = [linker, "--library-path", search, piglit() / "bin/cl-program-tester"]
+    options = f"-Wf,-ivfsoverlay{context.work}/overlay.json"
+    return command, {
+        "OCL_ICD_VENDORS": str(opencl / "etc/OpenCL/vendors"),
+        "AMD_OCL_BUILD_OPTIONS_APPEND": options,
+    }
+
+
+def write_overlay(context: Context) -> None:
+    """The compiler's precompiled header names a file by the path at which Debian would install it."""
+    headers = debian("trixie", "libclang-common-17-dev") / "usr/lib/llvm-17"
+    root = {"type": "directory-remap", "name": "/usr/lib/llvm-17", "external-contents": str(headers)}
+    (context.work / "overlay.json").write_text(json.dumps({"version": 0, "roots": [root]}))
+
+
+def run_on_opencl(context: Context, target: str, test: Path) -> None:
+    command, env = tester_command(context)
+    result = emulated(context, target, *command, test, env=env, check=False, timeout=550)
+    outcomes = re.findall(r'PIGLIT: {"(?:result|subtest)".*"(\w+)" *}', result.stdout)
+    clues = [
+        line for line in result.stdout.splitlines() if re.search(r"Expecting|rror|: \"(fail|skip)", line)
+    ]
+    expect(
+        result.returncode == 0 and set(outcomes) == {"pass"},
+        "\n".join([f"exit status {result.returncode}", *clues[:8], result.stderr[-1000:]]),
+    )
+
+
+def chosen_tests(context: Context, target: str) -> dict[str, list[Path]]:
+    hand_written = sorted((piglit() / "tests/cl/program/execute").rglob("*.cl"))
+    generated = sorted((piglit() / "generated_tests/cl").rglob("*.cl"))
+    expect((len(hand_written), len(generated)) == (190, 338), "this is not the piglit that the lists are for")
+    start = int(target[3:], 16)
+    if context.long:
+        generated = generated if target in ALL_GENERATED else generated[start % 10 :: 10]
+    else:
+        share = hand_written[start % HAND_WRITTEN_STRIDE :: HAND_WRITTEN_STRIDE]
+        hand_written = [test for test in hand_written if test in share or test.name == ALWAYS]
+        generated = generated[start % GENERATED_STRIDE :: GENERATED_STRIDE]
+    return {"hand-written": hand_written, "generated": generated}
+
+
+def verdict(context: Context, target: str, test: Path) -> str:
+    """Runs one test, and gives `passed`, `excused` or `failed`."""
+    targets, reason = EXCUSED.get(test.name, ("", ""))
+    if re.fullmatch(targets, target):
+        print(f"{target}: {test.name} is excused: it {reason}", flush=True)
+        return "excused"
+    try:
+        (run_on_aqlrt if target in WITHOUT_OPENCL else run_on_opencl)(context, target, test)
+    except Failure as failure:
+        print(f"{target}: {test} FAILED: {str(failure).strip()}", flush=True)
+        return "failed"
+    return "passed"
+
+
+def run(context: Context) -> None:
+    # Everything is installed before the threads ask for it.
+    tester_command(context)
+    write_overlay(context)
+    device_libraries()
+    failures = 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for target in context.targets:
+            for kind, tests in chosen_tests(context, target).items():
+                jobs = [pool.submit(verdict, context, target, test) for test in tests]
+                verdicts = [job.result() for job in jobs]
+                counts = ", ".join(
+                    f"{verdicts.count(word)} {word}" for word in ("passed", "excused", "failed")
+                )
+                print(f"{target}: of {len(tests)} {kind} tests, {counts}", flush=True)
+                failures += verdicts.count("failed")
+    expect(failures == 0, f"{failures} of piglit's tests failed")
