@@ -1,6 +1,8 @@
 """The shader core's decoder agrees with llvm-objdump on every instruction of Debian's rocRAND."""
 
 import re
+import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import context as tools
@@ -8,8 +10,7 @@ from .context import Context, expect
 
 LISTED = re.compile(r"^\t(\w+).*// [0-9A-F]+:((?: [0-9A-F]{8})+)", re.MULTILINE)
 SUFFIX = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
-BUNDLED = re.compile(r"^hipv4-amdgcn-amd-amdhsa--(gfx\w+).*$", re.MULTILINE)
-TOO_OLD = ("gfx803", "gfx1010")
+BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 
 
 def compare_with_objdump(context: Context, target: str, code: Path) -> tuple[int, list[str]]:
@@ -30,16 +31,25 @@ def build_decoder(context: Context) -> None:
     context.cargo_build("-p", "aqlrt-shader", "--example", "decode")
 
 
+def bundled(library: bytes) -> Iterator[tuple[str, bytes]]:
+    """The target and contents of each GPU entry in a library's one offload bundle."""
+    bundle = library[library.index(BUNDLE_MAGIC) :]
+    (count,), position = struct.unpack_from("<Q", bundle, len(BUNDLE_MAGIC)), len(BUNDLE_MAGIC) + 8
+    for _ in range(count):
+        offset, size, length = struct.unpack_from("<3Q", bundle, position)
+        position += 24 + length
+        if target := bundle[position - length : position].decode().partition("--")[2]:
+            yield target, bundle[offset : offset + size]
+
+
 def run(context: Context) -> None:
     build_decoder(context)
     library = next(tools.debian("bookworm", "librocrand1").rglob("librocrand.so.1.*"))
-    bundle, code = context.work / "bundle", context.work / "code"
-    tools.run(tools.llvm() / "llvm-objcopy", "-O", "binary", "--only-section=.hip_fatbin", library, bundle)
-    bundler = [tools.llvm() / "clang-offload-bundler", "--type=o", f"--input={bundle}"]
-    entries = [entry for entry in BUNDLED.finditer(tools.run(*bundler, "--list").stdout) if entry[1] not in TOO_OLD]
+    entries = [entry for entry in bundled(library.read_bytes()) if not entry[0].startswith("gfx8")]
     expect(entries, f"{library} holds no code objects")
-    for entry in sorted(entries, key=lambda entry: entry[0]):
-        tools.run(*bundler, "--unbundle", f"--targets={entry[0]}", f"--output={code}")
-        count, faults = compare_with_objdump(context, entry[1], code)
-        expect(count and not faults, "\n".join(faults) or f"llvm-objdump lists nothing for {entry[0]}")
-        print(f"{entry[0].split('--')[1]}: {count} instructions agree")
+    code = context.work / "code"
+    for target, contents in entries:
+        code.write_bytes(contents)
+        count, faults = compare_with_objdump(context, target.partition(":")[0], code)
+        expect(count and not faults, "\n".join(faults) or f"llvm-objdump lists nothing for {target}")
+        print(f"{target}: {count} instructions agree")

@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 GFX9, GFX10, GFX11, GFX12 = ("gfx9",), ("gfx10",), ("gfx11",), ("gfx12",)
 RDNA, SDWA, TRUE16 = ("gfx1",), GFX9 + GFX10, GFX11 + GFX12
@@ -233,11 +234,45 @@ FLOAT_MODES = [
     Case("v_exp_f32 v0, v8", lambda v: f32_bits(2 ** v.f32(8))),
     Case("v_cvt_f32_u32 v0, v7; v_mul_f32 v0, 0x3e800000, v0; v_cos_f32 v0, v0; v_cvt_i32_f32 v0, v0", lambda v: (1, 0, -1, 0)[v.number % 4]),
     Case("v_trig_preop_f64 v[0:1], 1.0, 0", lambda v: int(2 / math.pi * 2**53) - 1),
-    Case("v_cvt_pkrtz_f16_f32 v0, 1.0, v9; v_mov_b32 v1, 0x477fffff; v_cvt_pkrtz_f16_f32 v0, v8, v1", lambda v: f16_pair(v.f32(8), 65504)),
+    Case("v_mov_b32 v1, 0x477fffff; v_cvt_pkrtz_f16_f32 v0, v8, v1", lambda v: f16_pair(v.f32(8), 65504)),
     Case("v_cvt_pknorm_u16_f32 v0, v8, 1.0", lambda v: joined(round(limit(v.f32(8), 0, 1) * 65535), 65535)),
 ]
 
+def rounded(exact: Fraction, mode: int, digits: int) -> float:
+    """`exact`, a normal number or zero, rounded up (mode 1), down (2) or towards zero (3)."""
+    unit = Fraction(2) ** (math.frexp(exact)[1] - digits)
+    if exact == 0:
+        return -0.0 if mode == 2 else 0.0
+    return float((math.ceil, math.floor, math.trunc)[mode - 1](exact / unit) * unit)
+
+
+def directed(mode: int) -> Iterator[Case]:
+    third, tiny = Fraction(0xAAAAAB, 2**25), Fraction(1, 2**80)
+
+    def single(text: str, exact: Callable[[Lane], Fraction]) -> Case:
+        return Case(in_mode(mode, 0, 2, text), lambda v: f32_bits(rounded(exact(v), mode, 24)))
+
+    def low_word(value: float) -> int:
+        return int.from_bytes(struct.pack("<d", value)[:4], "little")
+
+    yield single("v_sub_f32 v0, v8, v8", lambda v: Fraction(0))
+    yield single("v_or_b32 v1, 1, v1; v_cvt_f32_i32 v0, v1", lambda v: Fraction(signed(v[1] | 1)))
+    yield single("v_mov_b32 v1, 0x3eaaaaab; v_fma_f32 v0, v8, v1, v9", lambda v: Fraction(v.f32(8)) * third + Fraction(v.f32(9)))
+    yield Case(
+        in_mode(mode, 2, 2, "v_mul_f32 v1, 0x3eaaaaab, v8; v_cvt_f16_f32 v0, v1; v_and_b32 v0, 0xffff, v0"),
+        lambda v: f16_pair(rounded(Fraction(v.f32(8)) * third, mode, 11) if v[8] else 0),
+        SDWA,
+    )
+    yield Case(
+        in_mode(mode, 2, 2, "v_cvt_f64_u32 v[0:1], v1; v_mov_b32 v2, 0; v_mov_b32 v3, 0x3af00000; v_add_f64 v[0:1], v[0:1], v[2:3]"),
+        lambda v: low_word(rounded(v[1] + tiny, mode, 53)),
+    )
+
+
+ROUNDING = [case for mode in (1, 2, 3) for case in directed(mode)]
+
 MEMORY = [
+    Case("ds_write_b32 v15, v15 offset:8; s_mov_b32 m0, 0; ds_append v1 offset:8; ds_consume v0 offset:8", lambda v: len(v.wave)),
     Case("RESOURCE; s_movk_i32 s26, 100; buffer_load_dword v0, v14, s[24:27], NO_OFFSET offen offset:8", lambda v: v.load(v[14] + 8) * (v[14] < 92)),
     Case("RESOURCE; s_movk_i32 s26, 100; buffer_load_dwordx2 v[0:1], v14, s[24:27], NO_OFFSET offen", lambda v: v.load(v[14]) * (v[14] < 100)),
     Case("RESOURCE; s_movk_i32 s26, 100; buffer_load_sbyte v0, v14, s[24:27], NO_OFFSET offen offset:3", lambda v: v.load(v[14] + 3, 1, True) * (v[14] < 100)),
@@ -260,4 +295,4 @@ MEMORY = [
     Case("RESOURCE; s_mov_b32 s26, -1; s_mov_b32 m0, 8; buffer_load_dword v14, s[24:27], 0 offen offset:4 lds; ds_read_b32 v0, v14 offset:12", lambda v: v.load(v[14] + 4), GFX9),
 ]
 
-CASES = [*DPP, *LANES, *INDEXING, *SUB_DWORD, *PACKED, *DOTS, *FLOAT_MODES, *MEMORY]
+CASES = [*DPP, *LANES, *INDEXING, *SUB_DWORD, *PACKED, *DOTS, *FLOAT_MODES, *ROUNDING, *MEMORY]

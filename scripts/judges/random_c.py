@@ -124,7 +124,8 @@ class Generator:
             f"({{ {kind} out; __builtin_{self.pick('add', 'sub', 'mul')}_overflow({a}, {b}, &out) + {wide}out; }})",
             f"{self.condition(depth)} + {wide}{b}",
             f"(u128){a} * {b} >> {bits}",
-            f"({wide}{a} & 0xffffff) * ({b} & 0xffffff) + {c}",
+            # In 32 bits only: in 64, clang 22 makes this a v_mad_u64_u32 and loses the masks.
+            f"((u32){a} & 0xffffff) * ((u32){b} & 0xffffff) + (u32){c}",
         ]
         if self.callees and not self.uniform:
             forms.append(f"{self.pick(*self.callees)}({a}, {b}, {self.leaf('u64')})")

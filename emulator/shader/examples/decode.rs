@@ -11,7 +11,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let version = std::env::args().nth(1).ok_or("usage: decode GFX_TARGET_VERSION")?.parse()?;
     let mut output = BufWriter::new(io::stdout());
     for line in io::stdin().lines() {
-        let words: Result<Vec<_>, _> = line?.split_whitespace().map(|word| u32::from_str_radix(word, 16)).collect();
+        let words: Result<Vec<_>, _> =
+            line?.split_whitespace().map(|word| u32::from_str_radix(word, 16)).collect();
         let decoded = aqlrt_shader::decode(version, &words?)?;
         let support = if decoded.implemented { "implemented" } else { "absent" };
         writeln!(output, "{} {} {support}", decoded.mnemonic, decoded.length)?;

@@ -13,6 +13,12 @@ pub(crate) enum Operation {
     Matrix(Box<MatrixOp>),
     Memory(Box<MemoryOp>),
     ScalarMemory(Box<ScalarMemoryOp>),
+    /// `ds_append` and `ds_consume`: adds `step` for each active lane to the LDS word at M0 plus `offset`.
+    Count {
+        destination: u16,
+        offset: u32,
+        step: i32,
+    },
     Control(Control),
     Unknown,
 }

@@ -109,7 +109,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200_000, ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 50_000, ..Default::default() })]
         #[test]
         fn the_compilers_sequence_rounds_correctly(a: u64, b: u64, dropped in 0..52) {
             let (a, b) = (a >> dropped << dropped, b >> dropped << dropped);

@@ -1,7 +1,8 @@
 //! Dot products of the parts of two words, plus an accumulator.
 
 use super::value::{Brains, Half, Halves, narrow_bf16, round_to_odd, widen_bf16};
-use super::{Function, each, simd};
+use super::{Float8, Function, each, simd};
+use crate::isa::Isa;
 use crate::lanes::{bits, signed_bits};
 
 /// The dot product of `size`-bit integers; `signed` tells of each factor and of the accumulator.
@@ -23,7 +24,7 @@ fn dot(a: [f32; 2], b: [f32; 2], c: f32) -> f64 {
     f64::from(a[0]) * f64::from(b[0]) + f64::from(a[1]) * f64::from(b[1]) + f64::from(c)
 }
 
-pub(super) fn float_dot(name: &str) -> Option<Function> {
+pub(super) fn float_dot(isa: &Isa, name: &str) -> Option<Function> {
     Some(match name {
         "dot2_f32_f16" => simd(|Halves(a, b), Halves(x, y), c: f32| dot([a, b], [x, y], c) as f32),
         "dot2_f32_bf16" => simd(|Brains(a, b), Brains(x, y), c: f32| dot([a, b], [x, y], c) as f32),
@@ -33,6 +34,13 @@ pub(super) fn float_dot(name: &str) -> Option<Function> {
         "dot2_bf16_bf16" => each(|Brains(a, b), Brains(x, y), c: u16| {
             narrow_bf16(round_to_odd(dot([a, b], [x, y], widen_bf16(c.into())))) as u16
         }),
-        _ => return None,
+        _ => {
+            let (first, second) = name.strip_prefix("dot4_f32_")?.split_once('_')?;
+            let (first, second) = (Float8::named(isa, first)?, Float8::named(isa, second)?);
+            each(move |a: u32, b: u32, c: f32| {
+                let product = |shift: u32| f64::from(first.widen(a >> shift) * second.widen(b >> shift));
+                (product(0) + product(8) + product(16) + product(24) + f64::from(c)) as f32
+            })
+        }
     })
 }

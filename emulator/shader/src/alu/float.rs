@@ -184,10 +184,9 @@ fn of_f32(operation: &str) -> Option<Function> {
             let (a, b) = zero_wins(a, b);
             a * b
         }),
-        "fma_legacy" | "fma_dx9_zero" => each(|a, b, c: f32| {
-            let (a, b) = zero_wins(a, b);
-            a.mul_add(b, c)
-        }),
+        "fma_legacy" | "fma_dx9_zero" => {
+            each(|a: f32, b: f32, c: f32| if a == 0.0 || b == 0.0 { c } else { a.mul_add(b, c) })
+        }
         "mad_legacy" => each(|a, b, c| {
             let (a, b) = zero_wins(flush(a), flush(b));
             flush(flush(a * b) + flush(c))

@@ -117,6 +117,7 @@ fn bitwise(name: &str) -> Option<Function> {
             }
         }),
         "bfm_b32" => each(|count: u32, first: u32| (!u32::MAX.wrapping_shl(count)).wrapping_shl(first)),
+        "prng_b32" => each(|a: u32| a << 1 ^ ((a >> 31) * 197)),
         "bfrev_b32" => simd(u32::reverse_bits),
         "perm_b32" => simd(permute_bytes),
         "bcnt_u32_b32" => simd(|a: u32, b: u32| a.count_ones().wrapping_add(b)),

@@ -10,6 +10,7 @@ mod division;
 mod dot;
 mod float;
 mod integer;
+mod rounding;
 mod scalar;
 mod value;
 
@@ -20,6 +21,7 @@ pub(crate) use compare::comparison;
 pub(crate) use convert::Float8;
 pub(crate) use dot::integer_dot;
 pub(crate) use integer::truth_table;
+use rounding::Rounds;
 pub(crate) use scalar::scalar;
 use value::Value;
 pub(crate) use value::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
@@ -32,13 +34,14 @@ use crate::simd::Avx2;
 ///
 /// With `clamp`, integer additions saturate.
 pub(crate) fn vector(isa: &Isa, name: &str, clamp: bool) -> Option<Function> {
-    clamp
+    let function = clamp
         .then(|| integer::saturating(name))
         .flatten()
         .or_else(|| integer::wrapping(name))
         .or_else(|| convert::conversion(isa, name))
-        .or_else(|| dot::float_dot(name))
-        .or_else(|| float::arithmetic(name))
+        .or_else(|| dot::float_dot(isa, name))
+        .or_else(|| float::arithmetic(name))?;
+    Some(Function { rounds: Rounds::of(name), ..function })
 }
 
 /// The operands of a function for a whole wave.
@@ -61,6 +64,7 @@ pub(crate) struct Outputs {
 /// An ALU function and its signature.
 pub(crate) struct Function {
     body: Box<dyn Body>,
+    rounds: Rounds,
     pub sources: [Type; 3],
     pub result: Type,
     pub reads_flag: bool,
@@ -215,5 +219,60 @@ fn describe(
     writes_flag: bool,
 ) -> Function {
     let sources = std::array::from_fn(|index| types.get(index).copied().unwrap_or(Type::None));
-    Function { body, sources, result, reads_flag, writes_flag, flags_nonzero: false, keeps_denormals: false }
+    Function {
+        body,
+        rounds: Rounds::Nothing,
+        sources,
+        result,
+        reads_flag,
+        writes_flag,
+        flags_nonzero: false,
+        keeps_denormals: false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Also runs the path of a processor without AVX2, which no other test reaches on one with it.
+    #[test]
+    fn whole_wave_and_single_lane_forms_agree() {
+        let isa = Isa::of(110000).unwrap();
+        let names = include_str!("../../tables/gfx11.txt")
+            .split_whitespace()
+            .filter_map(|word| word.strip_prefix("v_"));
+        let functions = names.filter_map(|name| {
+            Some((name, name.strip_prefix("cmp_").map_or_else(|| vector(isa, name, false), comparison)?))
+        });
+        let noise = |seed: u32| {
+            Register(std::array::from_fn(|lane| {
+                (seed * 64 + lane as u32).wrapping_mul(0x9e37_79b9).rotate_left(lane as u32)
+            }))
+        };
+        let sources = [1, 3, 5].map(|seed| [noise(seed), noise(seed + 1)]);
+        let inputs = Inputs {
+            sources: sources.each_ref(),
+            flags: 0x0123_4567_89ab_cdef,
+            active: u64::MAX,
+            width: Width::Wave64,
+        };
+        let mut count = 0;
+        for (name, function) in functions {
+            let [plain, accelerated] = [None, Avx2::detect()].map(|simd| {
+                let mut outputs = Outputs { words: [Register::ZERO; 2], flags: 0 };
+                function.call_wave(simd, &inputs, &mut outputs);
+                let [low, high] = outputs.words;
+                let lane = |lane: usize| match (function.result, join(low.0[lane], high.0[lane])) {
+                    (Type::F64, bits) if f64::from_bits(bits).is_nan() => None,
+                    (Type::F32 | Type::F16, bits) if f32::from_bits(bits as u32).is_nan() => None,
+                    (kind, bits) => Some(if kind.is_wide() { bits } else { bits << 32 }),
+                };
+                ((0..64).map(lane).collect::<Vec<_>>(), outputs.flags)
+            });
+            assert_eq!(plain, accelerated, "{name}");
+            count += 1;
+        }
+        assert!(count > 300, "only {count} functions were found");
+    }
 }

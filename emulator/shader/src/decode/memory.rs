@@ -135,6 +135,8 @@ impl Decoder {
         let mut data = [source, second];
         let action = match verb.trim_end_matches("st64").trim_end_matches('2') {
             "nop" => return Some(Operation::Nop),
+            "append" => return Some(Operation::Count { destination, offset, step: 1 }),
+            "consume" => return Some(Operation::Count { destination, offset, step: -1 }),
             "swizzle" => return gather(address, Pattern::Swizzle(offset)),
             "bpermute" => return gather(source, Pattern::Addressed { address, offset }),
             "permute" => {

@@ -284,6 +284,15 @@ impl Machine<'_> {
     }
 
     #[inline(never)]
+    pub(super) fn count(&mut self, wave: &mut Wave, destination: u16, offset: u32, step: i32) {
+        let (exec, width, address) = (wave.exec(), wave.width, bits(wave.scalar(scalar::M0), 0, 16) + offset);
+        let old = self.lds.get_mut(address as usize / 4).map_or(0, |word| {
+            std::mem::replace(word, word.wrapping_add_signed(step * exec.count_ones() as i32))
+        });
+        wave.vector_mut(destination).merge(width, &Register([old; 64]), exec, u32::MAX);
+    }
+
+    #[inline(never)]
     pub(super) fn scalar_memory(&mut self, wave: &mut Wave, op: &ScalarMemoryOp) -> Result<(), Exception> {
         let offset = u64::from(wave.word(op.scalar_offset)).wrapping_add_signed(op.offset.into());
         let buffer = op.is_buffer.then(|| Buffer::new(wave, op.base, self.launch.isa.family, false, 0));

@@ -81,6 +81,7 @@ impl Machine<'_> {
             Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
             Operation::Memory(op) => self.vector_memory(wave, op)?,
             Operation::ScalarMemory(op) => self.scalar_memory(wave, op)?,
+            &Operation::Count { destination, offset, step } => self.count(wave, destination, offset, step),
             Operation::Control(control) => self.control(wave, control),
             Operation::Unknown => return Err(Exception::Unsupported),
         }

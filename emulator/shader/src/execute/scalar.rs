@@ -56,15 +56,16 @@ pub(super) fn flush(kind: Type, word: u32) -> u32 {
 #[inline(never)]
 fn call_on_floats(wave: &Wave, op: &ScalarOp, mut sources: [u64; 3]) -> Result<(u64, bool), Exception> {
     let (function, mode) = (&op.function, wave.mode());
-    if mode & function.result.rounding_mode() != 0 {
-        return Err(Exception::Unsupported);
-    }
+
     for (source, kind) in sources.iter_mut().zip(function.sources) {
         let word =
             if kind.denormal_mode() & !mode != 0 { flush(kind, *source as u32) } else { *source as u32 };
         *source = if kind == Type::F16 { widen_f16(word).to_bits() } else { word }.into();
     }
-    let ((value, flag), kind) = (function.call(sources, wave.scc), function.result);
+    let ((mut value, flag), kind) = (function.call(sources, wave.scc), function.result);
+    if mode & kind.rounding_mode() != 0 {
+        value = function.round(sources, value, mode).ok_or(Exception::Unsupported)?;
+    }
     let word = if kind == Type::F16 { narrow_f16(f32::from_bits(value as u32)) } else { value as u32 };
     Ok((if kind.denormal_mode() << 1 & !mode != 0 { flush(kind, word) } else { word }.into(), flag))
 }

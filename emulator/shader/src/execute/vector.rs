@@ -117,9 +117,7 @@ fn compute_modified(
     outputs: &mut Outputs,
 ) -> Result<Target, Exception> {
     let (function, mode, width, steps) = (&op.function, wave.mode(), wave.width, steps(wave, op));
-    if mode & function.result.rounding_mode() != 0 {
-        return Err(Exception::Unsupported);
-    }
+
     let mut registers = [0; 3];
     for (index, register) in registers.iter_mut().enumerate() {
         let (source, kind) = (&op.sources[index], function.sources[index]);
@@ -147,10 +145,30 @@ fn compute_modified(
         }
     }
     call(wave, op, registers, lanes, simd, outputs);
+    if mode & function.result.rounding_mode() != 0 {
+        round_lanes(wave, op, registers, lanes, &mut outputs.words)?;
+    }
     if function.result.is_float() {
         modify_result(&mut outputs.words, width, op, mode);
     }
     Ok(Target { lanes, step: steps[3] })
+}
+
+#[cold]
+fn round_lanes(
+    wave: &Wave,
+    op: &VectorOp,
+    registers: [u16; 3],
+    lanes: u64,
+    [low, high]: &mut [Register; 2],
+) -> Result<(), Exception> {
+    for lane in lanes_in(lanes) {
+        let sources = registers.map(|register| wave.lane(register, lane, true));
+        let nearest = join(low.0[lane], if op.function.result.is_wide() { high.0[lane] } else { 0 });
+        let value = op.function.round(sources, nearest, wave.mode()).ok_or(Exception::Unsupported)?;
+        (low.0[lane], high.0[lane]) = (value as u32, (value >> 32) as u32);
+    }
+    Ok(())
 }
 
 /// Fills the shuffled source's temporary, and returns the lanes that are still to be written.

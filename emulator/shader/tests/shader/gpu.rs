@@ -4,7 +4,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aqlrt_loader::{CodeObject, Exports, Processor, Target};
-use aqlrt_shader::{Bus, Dispatch, Error, InstructionCache, Launch, Program, Progress, Scratch, Span, Workgroup};
+use aqlrt_shader::{
+    Bus, Dispatch, Error, InstructionCache, Launch, Program, Progress, Scratch, Span, Workgroup,
+};
 
 /// Each mapping starts at its index plus one, shifted left by this.
 const MAPPING_SHIFT: u32 = 32;
@@ -48,7 +50,8 @@ impl Gpu {
         let mut image = vec![0; code.image_size().next_multiple_of(4)];
         code.write_image(&mut image, CODE, |_| None).unwrap();
         let (cache, interrupts) = Default::default();
-        let mut gpu = Self { processor, exports: code.into_exports(), mappings: Vec::new(), cache, interrupts };
+        let mut gpu =
+            Self { processor, exports: code.into_exports(), mappings: Vec::new(), cache, interrupts };
         gpu.map(&image.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect::<Vec<_>>());
         gpu
     }
@@ -67,7 +70,8 @@ impl Gpu {
     pub fn write(&self, address: u64, dwords: &[u32]) {
         for (address, &dword) in (address..).step_by(4).zip(dwords) {
             let shift = address % 8 * 8;
-            self.word(address).update(Relaxed, Relaxed, |word| word & !(0xffff_ffff << shift) | u64::from(dword) << shift);
+            self.word(address)
+                .update(Relaxed, Relaxed, |word| word & !(0xffff_ffff << shift) | u64::from(dword) << shift);
         }
     }
 
@@ -98,29 +102,31 @@ impl Gpu {
                 properties: descriptor.kernel_code_properties,
                 kernarg_preload: descriptor.kernarg_preload,
             },
+            // Compiled code reads the workgroup size here.
+            packet_address: self.map(&[0, 1 << 16 | items, 1, items, 1, 1]),
             kernarg_address: self.map(&arguments),
             grid_size: [items, 1, 1],
             group_size: [items, 1, 1],
             lds_bytes: kernel.lds_size(),
             private_bytes,
-            scratch: Scratch { descriptor: [0, (address >> 32) as u32 | 1 << 31, size, format], address, wave_bytes },
+            scratch: Scratch {
+                descriptor: [0, (address >> 32) as u32 | 1 << 31, size, format],
+                address,
+                wave_bytes,
+            },
             lds_aperture: Some(1 << 48),
             scratch_aperture: Some(1 << 49),
             ..Dispatch::default()
         }
     }
 
-    /// Runs every workgroup for up to `budget` instructions, and tells how the last one ended.
-    pub fn run_for(&self, dispatch: &Dispatch, budget: u64) -> Result<Progress, Error> {
+    /// Runs every workgroup, and tells how the last one ended.
+    pub fn run(&self, dispatch: &Dispatch) -> Result<Progress, Error> {
         let launch = Launch::new(dispatch.clone(), self)?;
         let ([columns, rows, layers], mut group) = (launch.group_counts(), Workgroup::default());
         (0..columns * rows * layers).try_fold(Progress::Finished, |_, index| {
             group.start(&launch, [index % columns, index / columns % rows, index / columns / rows], 0);
-            group.run(&launch, self, &self.cache, budget)
+            group.run(&launch, self, &self.cache, 100_000_000)
         })
-    }
-
-    pub fn run(&self, dispatch: &Dispatch) -> Result<Progress, Error> {
-        self.run_for(dispatch, 100_000_000)
     }
 }
