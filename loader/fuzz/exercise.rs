@@ -1,11 +1,14 @@
 //! Does with a file all that a runtime would, and checks what the loader promises about the result.
 
-use aqlrt_loader::{CodeObject, HiddenArguments, Target, for_each_image};
+use aqlrt_loader::{CodeObject, HiddenArguments, Target, demangle, for_each_image};
 
 /// A large `.bss` is valid, and writing it would only slow the search.
 const LARGEST_WRITTEN: usize = 1 << 20;
 
 pub fn exercise(file: &[u8]) {
+    if let Ok(name) = str::from_utf8(file) {
+        assert!(demangle(name).is_none() || name.starts_with("_Z"));
+    }
     let mut device: Target = "gfx1032".parse().unwrap();
     if for_each_image(file, |image| device = image.target().unwrap_or(device)).is_err() {
         return;
@@ -49,9 +52,9 @@ fn check(code: &CodeObject<'_>) {
     for variable in exports.variables() {
         assert!(variable.offset() + variable.size() <= size as u64);
     }
-    // A miss demangles every name.
-    assert!(
-        exports.kernel("\0").is_err() || exports.kernels().iter().any(|kernel| kernel.name().contains('\0'))
-    );
+    // A miss demangles every name and looks for near ones. A symbol cannot hold a NUL.
     assert!(exports.variable("\0").is_err());
+    if let Err(error) = exports.kernel("no such kernel") {
+        assert!(error.to_string().contains("no such kernel"));
+    }
 }

@@ -33,6 +33,7 @@
 
 mod code_object;
 mod container;
+mod demangle;
 mod elf;
 mod error;
 mod exports;
@@ -43,6 +44,7 @@ mod target;
 
 pub use code_object::CodeObject;
 pub use container::{Container, Content, Image, for_each_image};
+pub use demangle::demangle;
 pub use error::{Error, Result};
 pub use exports::{Exports, Variable};
 pub use kernel::{
@@ -50,5 +52,4 @@ pub use kernel::{
     KernelKind, Occupancy, OccupancyLimit, Parameter, ParameterKind, Services, UserSgprs,
 };
 pub use limit::Limit;
-pub use names::demangle;
 pub use target::{Features, Processor, Setting, Target};

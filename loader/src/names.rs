@@ -1,68 +1,56 @@
 //! Look-up by name, by demangled name and by near miss.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use cpp_demangle::{BorrowedSymbol, DemangleOptions};
 use foldhash::{HashMap, HashMapExt};
 
+use crate::demangle::{demangle, spellings};
 use crate::{Error, Result};
 
 const SUGGESTIONS: usize = 3;
-/// Back-references let a short mangled name stand for an enormous one.
-const MAX_EXPANSION: usize = 64;
-/// Names are compared on this many characters, since the comparison takes quadratic time.
-const MAX_COMPARED: usize = 128;
+/// Edit distance takes quadratic time, so it is worked out on no more bytes than this.
+const MAX_COMPARED: usize = 48;
 
-/// The C++ declaration that `name` stands for, if it is a mangled name.
-///
-/// ```
-/// assert_eq!(aqlrt_loader::demangle("_Z4fillPfi").unwrap(), "fill(float*, int)");
-/// assert_eq!(aqlrt_loader::demangle("fill"), None);
-/// ```
-pub fn demangle(name: &str) -> Option<String> {
-    demangle_with(name, DemangleOptions::new())
-}
-
-fn demangle_with(name: &str, options: DemangleOptions) -> Option<String> {
-    // Without this, a name such as "f" would be read as a type.
-    if !name.starts_with("_Z") {
-        return None;
-    }
-    let mut output = Bounded { text: String::new(), limit: name.len().saturating_mul(MAX_EXPANSION) };
-    BorrowedSymbol::new(name.as_bytes()).ok()?.structured_demangle(&mut output, &options).ok()?;
-    Some(output.text)
-}
-
-struct Bounded {
-    text: String,
-    limit: usize,
-}
-
-impl fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.text.push_str(text);
-        if self.text.len() > self.limit { Err(fmt::Error) } else { Ok(()) }
-    }
-}
-
-/// The items whose keys are most like `name`, best first.
+/// The items whose keys are most like `name`, best first. An item may come with several keys.
 pub(crate) fn nearest<'a, T: Ord>(name: &str, items: impl Iterator<Item = (&'a str, T)>) -> Vec<T> {
-    let comparable = |text: &str| text.chars().take(MAX_COMPARED).collect::<String>().to_ascii_lowercase();
-    let name = comparable(name);
+    let name = name.to_ascii_lowercase();
     let mut best = Vec::<(usize, T)>::new();
     for (key, item) in items {
-        let key = comparable(key);
-        // Whoever types part of a long name is as close as one slip.
-        let distance = if key != name && key.contains(&name) { 1 } else { strsim::osa_distance(&name, &key) };
-        let entry = (distance, item);
-        if best.iter().all(|other| other.1 != entry.1 || other.0 > distance) {
-            best.retain(|other| other.1 != entry.1);
+        let key = key.to_ascii_lowercase();
+        let to_beat = best.get(SUGGESTIONS - 1).map_or(usize::MAX, |worst| worst.0);
+        let distance = if key != name && key.contains(&name) {
+            // Whoever types part of a long name is as close as one slip.
+            1
+        } else if key.len().abs_diff(name.len()) <= to_beat {
+            edit_distance(name.as_bytes(), key.as_bytes())
+        } else {
+            continue;
+        };
+        if best.iter().all(|other| other.1 != item || other.0 > distance) {
+            best.retain(|other| other.1 != item);
+            let entry = (distance, item);
             best.insert(best.partition_point(|other| *other < entry), entry);
             best.truncate(SUGGESTIONS);
         }
     }
     best.into_iter().map(|(_, item)| item).collect()
+}
+
+/// Exact for names that differ within [`MAX_COMPARED`] bytes, however long they are; otherwise an upper bound.
+fn edit_distance(mut left: &[u8], mut right: &[u8]) -> usize {
+    while let ([a, left_rest @ ..], [b, right_rest @ ..]) = (left, right)
+        && a == b
+    {
+        (left, right) = (left_rest, right_rest);
+    }
+    while let ([left_rest @ .., a], [right_rest @ .., b]) = (left, right)
+        && a == b
+    {
+        (left, right) = (left_rest, right_rest);
+    }
+    let start = |bytes: &[u8]| bytes.iter().take(MAX_COMPARED).copied().collect::<Vec<_>>();
+    strsim::generic_levenshtein(&start(left), &start(right))
+        + left.len().max(right.len()).saturating_sub(MAX_COMPARED)
 }
 
 /// Something that a [`NameTable`] holds.
@@ -81,7 +69,7 @@ pub(crate) trait Named {
 pub(crate) struct NameTable<T> {
     pub items: Vec<T>,
     by_name: HashMap<Arc<str>, usize>,
-    /// Every other spelling, without spaces. Built by the first look-up that needs it.
+    /// Every other spelling, in canonical form. Built by the first look-up that needs it.
     by_alias: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
@@ -106,7 +94,7 @@ impl<T: Named> NameTable<T> {
             let name = self.items[index].name();
             demangle(name).unwrap_or_else(|| name.to_string())
         };
-        let key = without_spaces(name);
+        let key = canonical(name);
         match aliases.get(&key).map(Vec::as_slice) {
             Some(&[index]) => Ok(&self.items[index]),
             Some(several) => Err(Error::Ambiguous {
@@ -116,10 +104,10 @@ impl<T: Named> NameTable<T> {
                 candidates: several.iter().take(SUGGESTIONS).map(shown).collect(),
             }),
             None => {
-                let spellings = aliases.iter().flat_map(|(alias, items)| {
+                let keys = aliases.iter().flat_map(|(alias, items)| {
                     items.iter().take(SUGGESTIONS).map(|&index| (&**alias, index))
                 });
-                let suggestions = nearest(&key, spellings).iter().map(shown).collect();
+                let suggestions = nearest(&key, keys).iter().map(shown).collect();
                 Err(Error::NotFound { kind: T::KIND, name: name.to_owned(), suggestions })
             }
         }
@@ -130,21 +118,8 @@ impl<T: Named> NameTable<T> {
         for (index, item) in
             self.items.iter().enumerate().filter(|(index, item)| self.by_name[item.name()] == *index)
         {
-            let name = item.name();
-            let options = DemangleOptions::new().no_return_type();
-            let short = demangle_with(name, options.no_params());
-            let template =
-                short.as_deref().and_then(|short| short.split_once('<')).map(|(stem, _)| stem.to_owned());
-            let spellings = [
-                Some(name.to_string()),
-                item.symbol(),
-                demangle(name),
-                demangle_with(name, options),
-                short,
-                template,
-            ];
-            for spelling in spellings.into_iter().flatten() {
-                let items = aliases.entry(without_spaces(&spelling)).or_default();
+            for spelling in spellings(item.name()).chain([item.name().to_string()]).chain(item.symbol()) {
+                let items = aliases.entry(canonical(&spelling)).or_default();
                 if items.last() != Some(&index) {
                     items.push(index);
                 }
@@ -154,7 +129,25 @@ impl<T: Named> NameTable<T> {
     }
 }
 
-/// Demanglers and people disagree about spaces, as in `float *` and `> >`.
-fn without_spaces(name: &str) -> String {
-    name.replace(' ', "")
+/// Drops what demanglers and people disagree about: spaces, and the type in `(unsigned int)4` or `4u`.
+fn canonical(name: &str) -> String {
+    let mut key = String::with_capacity(name.len());
+    // The start of the last parenthesis, and whether the word being read is a number.
+    let (mut parenthesis, mut in_number) = (None, false);
+    for character in name.chars().filter(|&character| character != ' ') {
+        match character {
+            'u' | 'l' if in_number => continue,
+            '0'..='9' | '-' if key.ends_with(['<', ',', ')']) => {
+                if let Some(start) = parenthesis.take().filter(|_| key.ends_with(')')) {
+                    key.truncate(start);
+                }
+                in_number = true;
+            }
+            '0'..='9' => {}
+            '(' => (parenthesis, in_number) = (Some(key.len()), false),
+            _ => in_number = false,
+        }
+        key.push(character);
+    }
+    key
 }

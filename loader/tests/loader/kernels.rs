@@ -128,24 +128,19 @@ fn cxx_names_are_found_in_any_spelling_that_is_unique() {
 
 #[test]
 fn an_unknown_name_suggests_the_nearest() {
-    let best = |image, name| match exports(image).kernel(name) {
+    let best = |image: &[u8], name: &str| match exports(image).kernel(name) {
         Err(Error::NotFound { suggestions, .. }) => suggestions[0].clone(),
         other => panic!("{other:?}"),
     };
     assert_eq!(best(V5, "pionter_and_char"), "pointer_and_char");
     assert_eq!(best(V5, "NOTHING"), "nothing");
     assert_eq!(best(NAMES, "transpose"), "ops::transpose(float*)");
+    let long = |middle: &str| format!("{0}{middle}{0}", "tile_".repeat(100));
+    let image =
+        build::code_object(&["f16", "bf16_relu", "f32"].map(|middle| json!({ ".name": long(middle) })));
+    assert_eq!(best(&image, &long("bf16_gelu")), long("bf16_relu"));
     assert_says(&exports(V5).variable("sunk").unwrap_err(), &["no variable is named \"sunk\""]);
     assert_says(&exports(&build::code_object(&[])).kernel("k").unwrap_err(), &["has no kernels"]);
-}
-
-#[test]
-fn a_name_that_would_expand_without_bound_stays_mangled() {
-    // Each parameter is a template of the one before, twice.
-    let parameters: String =
-        ('0'..='9').chain('A'..='Z').map(|index| format!("S_IS{index}_S{index}_E")).collect();
-    assert_eq!(demangle("_Z1f1aIiES_IS0_S0_E").unwrap(), "f(a<int>, a<a<int>, a<int> >)");
-    assert_eq!(demangle(&format!("_Z1f1aIiE{parameters}")), None);
 }
 
 #[test]
@@ -166,4 +161,13 @@ fn neighbours_share_a_layout_only_if_it_is_the_same() {
         layouts.iter().map(|layout| (layout.size(), layout.parameters()[0].size())).collect();
     assert_eq!(shapes, [(8, 4), (8, 4), (16, 4), (16, 8), (16, 16), (16, 8)]);
     assert!(std::ptr::eq(layouts[0], layouts[1]));
+}
+
+#[test]
+fn numbers_in_template_arguments_need_no_type() {
+    let names = ["_Z4tileILj16ELln2EEvPf", "_Z4tileILj32ELln2EEvPf"];
+    let exports = exports(&build::code_object(&names.map(|name| json!({ ".name": name }))));
+    for spelling in ["tile<32, -2>", "tile<32u, -2l>", "void tile<(unsigned int)32, (long)-2>(float*)"] {
+        assert_eq!(exports.kernel(spelling).unwrap().name(), names[1]);
+    }
 }

@@ -3,6 +3,7 @@
 mod build;
 mod containers;
 mod damage;
+mod demangle;
 mod kernarg;
 mod kernels;
 mod linking;
