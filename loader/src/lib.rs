@@ -40,7 +40,7 @@ mod exports;
 mod kernel;
 mod limit;
 mod names;
-mod target;
+mod targets;
 
 pub use code_object::CodeObject;
 pub use container::{Container, Content, Image, for_each_image};
@@ -52,4 +52,4 @@ pub use kernel::{
     KernelKind, Occupancy, OccupancyLimit, Parameter, ParameterKind, Services, UserSgprs,
 };
 pub use limit::Limit;
-pub use target::{Features, Processor, Setting, Target};
+pub use targets::{Features, Processor, Setting, Target};

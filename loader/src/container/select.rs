@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use crate::target::Fit;
+use crate::targets::Fit;
 use crate::{Error, Image, Limit, Processor, Result, Target, for_each_image};
 
 /// A mismatch lists no more than this many targets.
