@@ -1,7 +1,7 @@
 //! One typed method for each ioctl that a runtime makes.
 #![allow(unsafe_code)]
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use crate::ioctl::*;
@@ -91,9 +91,9 @@ impl Kfd {
         }
     }
 
-    /// Makes a call whose struct holds no address.
+    /// Makes a call whose struct holds no address of this process's memory.
     fn call_plain<R: Request>(&self, args: R) -> Result<R> {
-        // SAFETY: the methods below pass no address to this function.
+        // SAFETY: the methods below pass none to this function.
         unsafe { self.call(args) }
     }
 
@@ -151,17 +151,17 @@ impl Kfd {
     /// `AMDKFD_IOC_ALLOC_MEMORY_OF_GPU`, for a buffer that GPUs will see at `address`.
     ///
     /// # Safety
-    /// With [`AllocFlags::USERPTR`], GPUs may write the process's own memory at `address` until the
-    /// buffer is freed.
+    /// With [`AllocFlags::USERPTR`], GPUs may write the process's own memory at `host_address` until the
+    /// buffer is freed. Otherwise `host_address` is 0.
     pub unsafe fn allocate(
         &self,
         gpu_id: u32,
         address: u64,
         size: u64,
         flags: AllocFlags,
+        host_address: u64,
     ) -> Result<kfd_ioctl_alloc_memory_of_gpu_args> {
-        let mmap_offset = if flags.contains(AllocFlags::USERPTR) { address } else { 0 };
-        let flags = flags.bits();
+        let (mmap_offset, flags) = (host_address, flags.bits());
         let args = kfd_ioctl_alloc_memory_of_gpu_args {
             va_addr: address,
             size,
@@ -214,13 +214,74 @@ impl Kfd {
         self.call_plain(kfd_ioctl_destroy_queue_args { queue_id, pad: 0 }).map(drop)
     }
 
-    /// `AMDKFD_IOC_CREATE_EVENT`, for an event that resets itself. `event_page` is the event page's
-    /// handle in the process's first call, and 0 ever after.
+    /// `AMDKFD_IOC_UPDATE_QUEUE`, with a percentage of 0: the queue's waves are saved and it runs no more.
+    pub fn suspend_queue(&self, queue: &kfd_ioctl_create_queue_args) -> Result {
+        self.call_plain(kfd_ioctl_update_queue_args {
+            ring_base_address: queue.ring_base_address,
+            queue_id: queue.queue_id,
+            ring_size: queue.ring_size,
+            queue_percentage: 0,
+            queue_priority: queue.queue_priority,
+        })
+        .map(drop)
+    }
+
+    /// `AMDKFD_IOC_SET_CU_MASK`, with one bit for each compute unit.
+    pub fn set_cu_mask(&self, queue_id: u32, mask: &[u32]) -> Result {
+        let num_cu_mask = mask.len() as u32 * u32::BITS;
+        let args = kfd_ioctl_set_cu_mask_args { queue_id, num_cu_mask, cu_mask_ptr: mask.as_ptr() as u64 };
+        // SAFETY: the mask has that many bits, and the driver only reads it during the call.
+        unsafe { self.call(args) }.map(drop)
+    }
+
+    /// `AMDKFD_IOC_SET_TRAP_HANDLER`.
+    ///
+    /// # Safety
+    /// Waves that trap run the code at `code`, which must stay mapped, with `data` in `ttmp[14:15]`.
+    pub unsafe fn set_trap_handler(&self, gpu_id: u32, code: u64, data: u64) -> Result {
+        let args = kfd_ioctl_set_trap_handler_args { tba_addr: code, tma_addr: data, gpu_id, pad: 0 };
+        // SAFETY: the caller vouches for the code.
+        unsafe { self.call(args) }.map(drop)
+    }
+
+    /// `AMDKFD_IOC_GET_CLOCK_COUNTERS`.
+    pub fn clock_counters(&self, gpu_id: u32) -> Result<kfd_ioctl_get_clock_counters_args> {
+        self.call_plain(kfd_ioctl_get_clock_counters_args { gpu_id, ..Default::default() })
+    }
+
+    /// `AMDKFD_IOC_EXPORT_DMABUF`. The descriptor is closed on exec.
+    pub fn export_dmabuf(&self, handle: u64) -> Result<OwnedFd> {
+        let flags = (libc::O_CLOEXEC | libc::O_RDWR) as u32;
+        let exported = self.call_plain(kfd_ioctl_export_dmabuf_args { handle, flags, dmabuf_fd: 0 })?;
+        // SAFETY: the driver has just opened the descriptor for the caller.
+        Ok(unsafe { OwnedFd::from_raw_fd(exported.dmabuf_fd as RawFd) })
+    }
+
+    /// `AMDKFD_IOC_GET_DMABUF_INFO`, without the buffer's metadata.
+    pub fn dmabuf_info(&self, dmabuf: BorrowedFd<'_>) -> Result<kfd_ioctl_get_dmabuf_info_args> {
+        let dmabuf_fd = dmabuf.as_raw_fd() as u32;
+        self.call_plain(kfd_ioctl_get_dmabuf_info_args { dmabuf_fd, ..Default::default() })
+    }
+
+    /// `AMDKFD_IOC_IMPORT_DMABUF`: the handle of a buffer that GPUs will see at `address`.
+    pub fn import_dmabuf(&self, gpu_id: u32, address: u64, dmabuf: BorrowedFd<'_>) -> Result<u64> {
+        let dmabuf_fd = dmabuf.as_raw_fd() as u32;
+        let args = kfd_ioctl_import_dmabuf_args { va_addr: address, handle: 0, gpu_id, dmabuf_fd };
+        Ok(self.call_plain(args)?.handle)
+    }
+
+    /// `AMDKFD_IOC_RESET_EVENT`.
+    pub fn reset_event(&self, event_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_reset_event_args { event_id, pad: 0 }).map(drop)
+    }
+
+    /// `AMDKFD_IOC_CREATE_EVENT`. A signal event resets itself when it wakes a waiter; any other stays set
+    /// until it is reset. `event_page` is the event page's handle in the process's first call, and 0 ever after.
     pub fn create_event(&self, event_type: u32, event_page: u64) -> Result<kfd_ioctl_create_event_args> {
         self.call_plain(kfd_ioctl_create_event_args {
             event_page_offset: event_page,
             event_type,
-            auto_reset: 1,
+            auto_reset: (event_type == KFD_IOC_EVENT_SIGNAL).into(),
             ..Default::default()
         })
     }

@@ -3,7 +3,8 @@
 //! - [`Os`] stands for the kernel. [`Linux`] implements it, and so can a software GPU.
 //! - [`ioctl`] has the driver's structs and numbers, and [`Kfd`] one typed method per call.
 //! - [`topology`] reads the driver's description of the machine.
-//! - [`aql`], [`pm4`] and [`firmware`] have what the command processor reads from memory.
+//! - [`aql`], [`pm4`] and [`firmware`] have what the command processor reads from memory, and
+//!   [`sdma`] what the copy engines do.
 //! - [`save_area`] and [`scratch`] have the sizes that differ between GPUs.
 //!
 //! Structs keep their C names, and their sizes and offsets are asserted at compile time.
@@ -21,6 +22,7 @@ mod os;
 pub mod pm4;
 pub mod save_area;
 pub mod scratch;
+pub mod sdma;
 pub mod topology;
 
 pub use gfx::GfxVersion;

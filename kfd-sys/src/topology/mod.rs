@@ -153,17 +153,26 @@ impl Node {
 
     /// The node's direct links, then its indirect ones.
     pub fn links(&self, files: &dyn TopologyFiles) -> Result<Vec<Link>, TopologyError> {
-        let link = |entry: &Properties| {
-            Some(Link {
-                link_type: entry.get_u32("type")?,
-                to: entry.get_u32("node_to")?,
-                flags: entry.get_u32("flags").unwrap_or(0),
-                weight: entry.get_u32("weight").unwrap_or(0),
-                max_bandwidth: entry.get_u32("max_bandwidth").unwrap_or(0),
-            })
-        };
         let (direct, indirect) = (self.entries(files, "io_links")?, self.entries(files, "p2p_links")?);
-        Ok(direct.iter().chain(&indirect).filter_map(link).collect())
+        Ok(direct.iter().chain(&indirect).filter_map(Link::from_properties).collect())
+    }
+
+    /// The node's first direct link. For a GPU that is the one to its CPU.
+    pub fn first_link(&self, files: &dyn TopologyFiles) -> Option<Link> {
+        let text = files.read(&format!("nodes/{}/io_links/0/properties", self.index)).ok()?;
+        Link::from_properties(&Properties::parse(&text))
+    }
+}
+
+impl Link {
+    fn from_properties(entry: &Properties) -> Option<Self> {
+        Some(Self {
+            link_type: entry.get_u32("type")?,
+            to: entry.get_u32("node_to")?,
+            flags: entry.get_u32("flags").unwrap_or(0),
+            weight: entry.get_u32("weight").unwrap_or(0),
+            max_bandwidth: entry.get_u32("max_bandwidth").unwrap_or(0),
+        })
     }
 }
 
