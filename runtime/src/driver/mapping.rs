@@ -1,0 +1,94 @@
+//! Ranges of this process's address space.
+#![allow(unsafe_code)]
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use kfd_sys::{CallError, Mmap, Os, PAGE_SIZE};
+use libc::{MADV_DONTFORK, MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
+use libc::{PROT_NONE, PROT_READ, PROT_WRITE};
+
+/// Addresses that nothing else in the process can take, so that the CPU and GPUs can agree on them.
+/// An inaccessible page lies on each side.
+pub(crate) struct Reservation {
+    os: Arc<dyn Os>,
+    whole: (u64, u64),
+    pub address: u64,
+    pub size: u64,
+    readable: bool,
+}
+
+impl Reservation {
+    /// `size` and `alignment` are multiples of the page size, far from overflow.
+    pub fn new(os: &Arc<dyn Os>, size: u64, alignment: u64) -> Result<Self, CallError> {
+        let length = alignment + size + PAGE_SIZE;
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+        let request = Mmap { address: 0, length, protection: PROT_NONE, flags, fd: -1, offset: 0 };
+        // SAFETY: without MAP_FIXED nothing is replaced.
+        let start = unsafe { os.mmap(request) }.map_err(|errno| CallError { call: "mmap", errno })?;
+        let address = (start + PAGE_SIZE).next_multiple_of(alignment);
+        Ok(Self { os: Arc::clone(os), whole: (start, length), address, size, readable: false })
+    }
+
+    /// Backs the range with a file at an offset, or else with zeroed memory. A forked child does not
+    /// get it, since copy-on-write would stop the parent's queues.
+    pub fn back(&mut self, file: Option<(RawFd, u64)>) -> Result<(), CallError> {
+        let (fd, offset) = file.unwrap_or((-1, 0));
+        let flags = MAP_FIXED | if file.is_some() { MAP_SHARED } else { MAP_PRIVATE | MAP_ANONYMOUS };
+        let (address, length) = (self.address, self.size);
+        let request = Mmap { address, length, protection: PROT_READ | PROT_WRITE, flags, fd, offset };
+        // SAFETY: the range is this value's own, and `&mut self` shows that nothing refers into it.
+        unsafe { self.os.mmap(request) }.map_err(|errno| CallError { call: "mmap", errno })?;
+        // SAFETY: as above.
+        unsafe { self.os.madvise(address, length, MADV_DONTFORK) }
+            .map_err(|errno| CallError { call: "madvise", errno })?;
+        self.readable = true;
+        Ok(())
+    }
+
+    /// `count` atomics at `offset`. GPUs and other threads may use the same memory.
+    ///
+    /// # Panics
+    /// If they are not all inside backed memory, or not aligned.
+    #[inline]
+    pub fn atomics<A: Atomic>(&self, offset: u64, count: usize) -> &[A] {
+        let fits = offset <= self.size && count as u64 <= (self.size - offset) / size_of::<A>() as u64;
+        assert!(self.readable && fits && offset.is_multiple_of(size_of::<A>() as u64));
+        // SAFETY: the range is mapped until `self` is dropped, and any bits are a valid atomic.
+        unsafe { std::slice::from_raw_parts((self.address + offset) as *const A, count) }
+    }
+
+    #[inline]
+    pub fn is_backed(&self) -> bool {
+        self.readable
+    }
+
+    /// Moves the duty to unmap the range into the result.
+    pub fn take(&mut self) -> Self {
+        let (whole, readable) = (std::mem::take(&mut self.whole), std::mem::take(&mut self.readable));
+        Self { os: Arc::clone(&self.os), whole, readable, ..*self }
+    }
+
+    /// Keeps the range for ever, as a GPU may still reach it.
+    pub fn leak(&mut self) {
+        self.whole.1 = 0;
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let (start, length) = self.whole;
+        if length != 0 {
+            // SAFETY: the range is this value's own, and every reference into it borrowed the value.
+            _ = super::insist(|| {
+                unsafe { self.os.munmap(start, length) }.map_err(|errno| CallError { call: "munmap", errno })
+            });
+        }
+    }
+}
+
+/// An atomic integer, whose alignment is its size.
+pub(crate) trait Atomic {}
+impl Atomic for std::sync::atomic::AtomicU32 {}
+impl Atomic for std::sync::atomic::AtomicU64 {}
+impl Atomic for std::sync::atomic::AtomicI64 {}

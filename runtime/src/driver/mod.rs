@@ -1,0 +1,54 @@
+//! The open driver, each GPU's address space, and the memory in them.
+
+mod allocation;
+mod mapping;
+mod registry;
+mod vm;
+
+use kfd_sys::ioctl::kfd_process_device_apertures;
+use kfd_sys::{CallError, Errno, Kfd};
+
+pub(crate) use self::allocation::{Allocation, Kind};
+pub(crate) use self::mapping::Reservation;
+pub(crate) use self::registry::{Purpose, Registry, Tripwire};
+pub(crate) use self::vm::Vm;
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+pub(crate) struct Driver {
+    pub kfd: Kfd,
+    pub minor_version: u32,
+    apertures: Vec<kfd_process_device_apertures>,
+    pub registry: Mutex<Registry>,
+    /// The event page's address and the event that was made with it.
+    pub event_page: Mutex<Option<(u64, u32)>>,
+}
+
+impl Driver {
+    pub fn new(kfd: Kfd, minor_version: u32, gpu_count: u32) -> Result<Self> {
+        Ok(Self {
+            apertures: kfd.apertures(gpu_count)?,
+            kfd,
+            minor_version,
+            registry: Mutex::default(),
+            event_page: Mutex::default(),
+        })
+    }
+}
+
+/// Reads some errnos of a set-up call as the sign that the process has made it before.
+pub(crate) fn other_runtime_if(errnos: &[Errno]) -> impl Fn(CallError) -> Error + '_ {
+    |error| if errnos.contains(&error.errno) { Error::OtherRuntime(error) } else { error.into() }
+}
+
+/// Makes a call whose failure nobody could be told of, repeating it while the kernel is short of memory.
+pub(crate) fn insist(call: impl Fn() -> Result<(), CallError>) -> Result<(), CallError> {
+    let mut result = call();
+    for _ in 0..3 {
+        if result.is_err_and(|error| error.errno == Errno::ENOMEM) {
+            std::thread::yield_now();
+            result = call();
+        }
+    }
+    result.inspect_err(|error| tracing::warn!(%error, "a driver call failed"))
+}

@@ -1,0 +1,100 @@
+//! This process's address space on one GPU.
+
+use std::sync::{Arc, OnceLock};
+
+use kfd_sys::ioctl::DOORBELL_BLOCK_SIZE;
+use kfd_sys::topology::*;
+use kfd_sys::{Errno, OpenFile, PAGE_SIZE};
+
+use super::mapping::Reservation;
+use super::{Driver, other_runtime_if};
+use crate::sync::{AtomicU64, lock};
+use crate::{Error, Result};
+
+pub(crate) struct Vm {
+    pub driver: Arc<Driver>,
+    pub render: Arc<OpenFile>,
+    /// The index that opens the GPU.
+    pub index: usize,
+    pub gpu_id: u32,
+    pub gpu: Gpu,
+    pub node: u32,
+    pub vram_size: u64,
+    pub large_bar: bool,
+    /// The high halves of the addresses at which flat instructions find LDS and scratch.
+    pub lds_aperture: u32,
+    pub scratch_aperture: u32,
+    /// The GPU's direct link to the host.
+    pub host_link: Option<Link>,
+    /// Why the GPU runs nothing more for this process.
+    pub lost: OnceLock<Error>,
+    doorbells: OnceLock<Reservation>,
+}
+
+impl Vm {
+    /// Calling it again with the same render file is harmless.
+    pub fn acquire(
+        driver: &Arc<Driver>,
+        render: Arc<OpenFile>,
+        index: usize,
+        node: &Node,
+        gpu: Gpu,
+        files: &dyn TopologyFiles,
+    ) -> Result<Arc<Self>> {
+        let aperture = driver.apertures.iter().find(|aperture| Some(aperture.gpu_id) == node.gpu_id);
+        let aperture = aperture.ok_or_else(|| {
+            Error::Topology(format!("the driver has no address space for node {}", node.index))
+        })?;
+        let banks = node.banks(files)?;
+        let is_vram = |bank: &&Bank| {
+            matches!(bank.heap_type, HSA_MEM_HEAP_TYPE_FB_PUBLIC | HSA_MEM_HEAP_TYPE_FB_PRIVATE)
+        };
+        let vm = Arc::new(Self {
+            driver: Arc::clone(driver),
+            render,
+            index,
+            gpu_id: aperture.gpu_id,
+            gpu,
+            node: node.index,
+            vram_size: banks.iter().filter(is_vram).map(|bank| bank.size).sum(),
+            large_bar: banks.iter().any(|bank| bank.heap_type == HSA_MEM_HEAP_TYPE_FB_PUBLIC),
+            lds_aperture: (aperture.lds_base >> 32) as u32,
+            scratch_aperture: (aperture.scratch_base >> 32) as u32,
+            host_link: node.first_link(files),
+            lost: OnceLock::new(),
+            doorbells: OnceLock::new(),
+        });
+        driver.kfd.acquire_vm(vm.gpu_id, &vm.render).map_err(other_runtime_if(&[Errno::EBUSY]))?;
+        driver.kfd.set_memory_policy(vm.gpu_id)?;
+        lock(&driver.registry).add_gpu(&driver.kfd, vm.gpu_id)?;
+        Ok(vm)
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.lost.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether the topology has a link over which this GPU reaches the other's VRAM.
+    pub fn is_linked_to(&self, other: &Self) -> Result<bool> {
+        let node = Node { index: self.node, gpu_id: Some(self.gpu_id), properties: Properties::default() };
+        let carries_copies =
+            |link: &Link| link.to == other.node && link.flags & HSA_IOLINK_FLAGS_NO_PEER_TO_PEER_DMA == 0;
+        Ok(node.links(&**self.driver.kfd.os())?.iter().any(carries_copies))
+    }
+
+    /// The register of a queue, from the `doorbell_offset` that the driver gave for it.
+    pub fn doorbell(&self, doorbell_offset: u64) -> Result<&AtomicU64> {
+        let within = doorbell_offset % DOORBELL_BLOCK_SIZE;
+        let block = match self.doorbells.get() {
+            Some(block) => block,
+            None => {
+                let kfd = &self.driver.kfd;
+                let mut block = Reservation::new(kfd.os(), DOORBELL_BLOCK_SIZE, PAGE_SIZE)?;
+                block.back(Some((kfd.fd(), doorbell_offset - within)))?;
+                self.doorbells.get_or_init(|| block)
+            }
+        };
+        Ok(&block.atomics(within, 1)[0])
+    }
+}

@@ -1,0 +1,129 @@
+//! One kernel of a loaded module.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aqlrt_loader::{HiddenArguments, Parameter, demangle};
+
+use super::Module;
+use crate::Result;
+use crate::buffer::{Lease, OwnedRegion};
+use crate::driver::Vm;
+use crate::services::{self, PrintfBuffer, PrintfFormats};
+
+/// A kernel that can be launched on the device that loaded it. It keeps its module loaded.
+#[derive(Clone)]
+pub struct Kernel(Arc<Inner>);
+
+/// What a launch needs, gathered so that it follows few pointers.
+struct Inner {
+    info: aqlrt_loader::Kernel,
+    vm: Arc<Vm>,
+    object: u64,
+    code: Lease,
+    externals: Box<[OwnedRegion]>,
+    /// The hidden arguments that are the same in every launch.
+    hidden: HiddenArguments,
+    printf: Option<Arc<PrintfFormats>>,
+    module: Module,
+}
+
+impl Kernel {
+    pub(super) fn new(module: &Module, info: &aqlrt_loader::Kernel) -> Result<Self> {
+        let loaded = module.0.get()?;
+        let context = &loaded.helpers.context;
+        let vm = &context.vm;
+        let (pointers, printf) = services::provide(context, info, loaded.version)?;
+        Ok(Self(Arc::new(Inner {
+            info: info.clone(),
+            vm: Arc::clone(vm),
+            object: loaded.base + info.descriptor_offset(),
+            code: loaded.code.clone(),
+            externals: loaded.externals.as_slice().into(),
+            hidden: HiddenArguments {
+                private_base: vm.scratch_aperture,
+                shared_base: vm.lds_aperture,
+                ..pointers
+            },
+            printf,
+            module: module.clone(),
+        })))
+    }
+
+    /// The name of its symbol, without `.kd`.
+    pub fn name(&self) -> &str {
+        self.0.info.name()
+    }
+
+    /// Each explicit parameter's name, offset, size and kind.
+    #[inline]
+    pub fn params(&self) -> &[Parameter] {
+        self.0.info.kernarg().parameters()
+    }
+
+    /// Its metadata: registers, LDS, scratch, limits on groups and occupancy.
+    #[inline]
+    pub fn info(&self) -> &aqlrt_loader::Kernel {
+        &self.0.info
+    }
+
+    /// The address of its descriptor, which is a dispatch packet's `kernel_object`.
+    #[inline]
+    pub fn object(&self) -> u64 {
+        self.0.object
+    }
+
+    /// The module that it is in.
+    pub fn module(&self) -> &Module {
+        &self.0.module
+    }
+
+    pub(crate) fn display_name(&self) -> String {
+        display_name(&self.0.info)
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self, vm: &Arc<Vm>) -> bool {
+        Arc::ptr_eq(&self.0.vm, vm)
+    }
+
+    #[inline]
+    pub(crate) fn code(&self) -> &Lease {
+        &self.0.code
+    }
+
+    #[inline]
+    pub(crate) fn externals(&self) -> &[OwnedRegion] {
+        &self.0.externals
+    }
+
+    #[inline]
+    pub(crate) fn constant_hidden(&self) -> &HiddenArguments {
+        &self.0.hidden
+    }
+
+    #[inline]
+    pub(crate) fn prints_to_buffer(&self) -> bool {
+        self.0.printf.is_some()
+    }
+
+    /// A fresh printf buffer for one launch, whose address goes into `hidden`.
+    #[cold]
+    pub(crate) fn printf_buffer(&self, hidden: &mut HiddenArguments) -> Result<PrintfBuffer> {
+        let formats = self.0.printf.clone().unwrap_or_default();
+        let buffer = PrintfBuffer::new(self.0.code.context()?, formats)?;
+        hidden.printf_buffer = buffer.region().address;
+        Ok(buffer)
+    }
+}
+
+/// The name that a programmer knows a kernel by.
+pub(crate) fn display_name(info: &aqlrt_loader::Kernel) -> String {
+    demangle(info.name()).unwrap_or_else(|| info.name().into())
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Kernel({})", self.name())
+    }
+}

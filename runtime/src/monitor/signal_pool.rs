@@ -1,0 +1,112 @@
+//! The 64-byte signals that GPUs and the host share.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use kfd_sys::firmware::{AMD_SIGNAL_KIND_USER, amd_signal_t};
+
+use super::Event;
+use crate::Result;
+use crate::driver::{Allocation, Kind, Purpose, Vm};
+use crate::sync::{Mutex, lock};
+
+const SIGNALS_PER_ALLOCATION: u64 = 2048;
+const SIGNAL_SIZE: u64 = size_of::<amd_signal_t>() as u64;
+
+/// Its memory is mapped on every open GPU, and is kept until the pool is dropped.
+pub(crate) struct SignalPool {
+    event: Event,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    free: Vec<u64>,
+    memory: Vec<Allocation>,
+}
+
+impl SignalPool {
+    pub(super) fn new(event: Event) -> Self {
+        Self { event, state: Mutex::default() }
+    }
+
+    pub fn take(self: &Arc<Self>, vm: &Arc<Vm>, value: i64) -> Result<SignalSlot> {
+        let mut state = lock(&self.state);
+        let address = loop {
+            match state.free.pop() {
+                Some(address) => break address,
+                None => self.grow(vm, &mut state)?,
+            }
+        };
+        let slot = SignalSlot { address, pool: Arc::clone(self) };
+        slot.value().store(value, Ordering::Relaxed);
+        Ok(slot)
+    }
+
+    #[cold]
+    fn grow(&self, vm: &Arc<Vm>, state: &mut State) -> Result<()> {
+        let size = SIGNALS_PER_ALLOCATION * SIGNAL_SIZE;
+        let mut memory = Allocation::new(vm, Kind::SharedHost, size, Purpose::Internal("the signals"))?;
+        bytemuck::cast_slice_mut(memory.bytes_mut()).fill(self.event.signal());
+        state
+            .free
+            .extend((0..SIGNALS_PER_ALLOCATION).rev().map(|index| memory.address() + index * SIGNAL_SIZE));
+        state.memory.push(memory);
+        Ok(())
+    }
+
+    /// The value of the signal at `address`, whoever has it now.
+    ///
+    /// # Safety
+    /// The address is that of a slot that was taken from this pool.
+    #[inline]
+    pub unsafe fn value_at(&self, address: u64) -> &AtomicI64 {
+        // SAFETY: the pool keeps its memory mapped, and it is only ever accessed atomically.
+        unsafe { &*((address + offset_of!(amd_signal_t, value) as u64) as *const AtomicI64) }
+    }
+}
+
+impl Event {
+    /// A signal whose changes by a GPU fire this event.
+    pub fn signal(self) -> amd_signal_t {
+        let (kind, event_mailbox_ptr, event_id) = (AMD_SIGNAL_KIND_USER, self.mailbox, self.id);
+        amd_signal_t { kind, event_mailbox_ptr, event_id, ..Default::default() }
+    }
+}
+
+/// One signal. Dropping it hands it to the next taker, so no packet may name it by then.
+pub(crate) struct SignalSlot {
+    address: u64,
+    pool: Arc<SignalPool>,
+}
+
+impl SignalSlot {
+    /// The handle that packets hold.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    #[inline]
+    pub fn value(&self) -> &AtomicI64 {
+        // SAFETY: the slot came from this pool.
+        unsafe { self.pool.value_at(self.address) }
+    }
+
+    /// The GPU's clock at the start and end of the last packet, if its queue was profiling.
+    pub fn time_stamps(&self) -> (u64, u64) {
+        let read = |offset: usize| {
+            // SAFETY: as for the value.
+            unsafe { &*((self.address + offset as u64) as *const AtomicU64) }.load(Ordering::Acquire)
+        };
+        (read(offset_of!(amd_signal_t, start_ts)), read(offset_of!(amd_signal_t, end_ts)))
+    }
+}
+
+impl Drop for SignalSlot {
+    fn drop(&mut self) {
+        lock(&self.pool.state).free.push(self.address);
+    }
+}

@@ -1,0 +1,98 @@
+//! The monitor thread's life.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use kfd_sys::ioctl::{WAIT_FOREVER, kfd_event_data};
+use kfd_sys::{CallError, Errno};
+
+use super::{Events, Monitor, SignalPool};
+use crate::driver::{Vm, insist};
+use crate::sync::lock;
+use crate::{FaultKind, Result};
+
+/// Dropping it stops the thread, destroys every queue and releases whatever waited for them.
+pub(crate) struct MonitorThread {
+    pub monitor: Arc<Monitor>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl MonitorThread {
+    pub fn start(vm: &Arc<Vm>) -> Result<Self> {
+        let events = Events::create(vm)?;
+        let monitor = Arc::new(Monitor {
+            driver: Arc::clone(&vm.driver),
+            signals: Arc::new(SignalPool::new(events.signal)),
+            events,
+            sleepers: Default::default(),
+            queues: Default::default(),
+            timeline_count: 0.into(),
+            gpus: Default::default(),
+        });
+        let stop = Arc::new(AtomicBool::new(false));
+        let (own_monitor, own_stop) = (Arc::clone(&monitor), Arc::clone(&stop));
+        let thread = spawn("aqlrt-monitor", move || own_monitor.run(&own_stop))?;
+        Ok(Self { monitor, stop, thread: Some(thread) })
+    }
+}
+
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    std::thread::Builder::new().name(name.into()).spawn(run).map_err(|error| {
+        CallError { call: "pthread_create", errno: Errno::from_raw(error.raw_os_error().unwrap_or(0)) }.into()
+    })
+}
+
+/// Waits for a thread, unless this is that thread: a waker or a sink may drop the last handle.
+pub(crate) fn join(thread: Option<JoinHandle<()>>) {
+    if let Some(thread) = thread.filter(|thread| thread.thread().id() != std::thread::current().id()) {
+        _ = thread.join();
+    }
+}
+
+impl Drop for MonitorThread {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Release);
+        self.monitor.alert();
+        join(self.thread.take());
+        let queues = std::mem::take(&mut *lock(&self.monitor.queues));
+        queues.iter().for_each(|queue| queue.destroy());
+        self.monitor.sleepers.sweep();
+    }
+}
+
+impl Monitor {
+    fn run(&self, stop: &AtomicBool) {
+        let Events { signal, service, page_fault, reset } = self.events;
+        let kfd = &self.driver.kfd;
+        loop {
+            self.serve_queues();
+            let listening = self.sleepers.sweep_for_monitor();
+            if stop.load(Ordering::Acquire) {
+                return;
+            }
+            let mut events = [page_fault, reset, service.id, signal.id]
+                .map(|event_id| kfd_event_data { event_id, ..Default::default() });
+            match kfd.wait_any(&mut events[..3 + usize::from(listening)], WAIT_FOREVER) {
+                Ok(_) => {}
+                Err(error) if error.errno == Errno::ENOMEM => std::thread::sleep(Duration::from_millis(1)),
+                Err(error) => {
+                    self.lose_all(&FaultKind::Driver(error));
+                    return self.sleepers.sweep();
+                }
+            }
+            // The driver fills in only the events that fired, and no GPU has the id 0.
+            let (fault, exception) = (events[0].memory_exception_data, events[1].hw_exception_data());
+            if exception.gpu_id != 0 {
+                _ = insist(|| kfd.reset_event(reset));
+                self.on_reset(&exception);
+            }
+            if fault.gpu_id != 0 {
+                _ = insist(|| kfd.reset_event(page_fault));
+                self.on_page_fault(&fault);
+            }
+        }
+    }
+}

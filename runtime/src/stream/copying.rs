@@ -1,0 +1,74 @@
+//! The engine of a copy stream: SDMA if a queue can be had, and else kernels.
+
+use std::sync::Arc;
+
+use super::Compute;
+use super::engine::{Commands, Engine};
+use super::order::Order;
+use super::sdma::Sdma;
+use crate::context::Context;
+use crate::queue::Client;
+use crate::{Error, QueueOptions, Result};
+
+/// The engine of a [`CopyStream`](crate::CopyStream).
+pub struct Copying(Choice);
+
+enum Choice {
+    Sdma(Sdma),
+    Kernels(Box<Compute>),
+}
+
+impl Copying {
+    pub(super) fn new(context: &Context, client: &Arc<dyn Client>, options: &QueueOptions) -> Result<Self> {
+        match Sdma::new(context, client, options) {
+            Ok(sdma) => Ok(Self(Choice::Sdma(sdma))),
+            // The few SDMA queues are shared by every process on the machine.
+            Err(Error::Call(error)) => {
+                tracing::debug!(%error, "no SDMA queue; copying with kernels");
+                Ok(Self(Choice::Kernels(Box::new(Compute::small(context, client, options)?))))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+macro_rules! either {
+    ($choice:expr, $engine:ident => $call:expr) => {
+        match $choice {
+            Choice::Sdma($engine) => $call,
+            Choice::Kernels($engine) => $call,
+        }
+    };
+}
+
+impl Engine for Copying {}
+
+impl Commands for Copying {
+    fn has_room(&mut self, order: &Order) -> bool {
+        either!(&mut self.0, engine => engine.has_room(order))
+    }
+
+    fn is_open(&self, order: &Order) -> bool {
+        either!(&self.0, engine => engine.is_open(order))
+    }
+
+    fn bypasses_cache(&self) -> bool {
+        either!(&self.0, engine => engine.bypasses_cache())
+    }
+
+    fn push_wait(&mut self, signal: u64) {
+        either!(&mut self.0, engine => engine.push_wait(signal))
+    }
+
+    fn push_copy(&mut self, order: &mut Order, destination: u64, source: u64, bytes: u64) -> u64 {
+        either!(&mut self.0, engine => engine.push_copy(order, destination, source, bytes))
+    }
+
+    fn push_fill(&mut self, order: &mut Order, destination: u64, word: u32, bytes: u64) -> u64 {
+        either!(&mut self.0, engine => engine.push_fill(order, destination, word, bytes))
+    }
+
+    fn submit(&mut self, order: &mut Order) {
+        either!(&mut self.0, engine => engine.submit(order))
+    }
+}

@@ -1,0 +1,75 @@
+//! The timeline file, in the JSON trace event format that Perfetto opens.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Span;
+use crate::sync::{Mutex, lock};
+use crate::{Error, Result};
+
+const CLOSING: &str = "\n]\n";
+
+/// The file is whole JSON after every event, so a program that crashes leaves a usable trace.
+pub(crate) struct Trace(Mutex<State>);
+
+struct State {
+    file: File,
+    named_streams: HashSet<(usize, usize)>,
+}
+
+impl Trace {
+    /// The process's one trace at a path, which the first use empties.
+    pub fn shared(path: &Path) -> Result<Arc<Self>> {
+        static OPEN: Mutex<BTreeMap<PathBuf, Arc<Trace>>> = Mutex::new(BTreeMap::new());
+        let mut open = lock(&OPEN);
+        if let Some(trace) = open.get(path) {
+            return Ok(Arc::clone(trace));
+        }
+        let trace = Arc::new(Self::create(path).map_err(|error| Error::Environment {
+            variable: "AQLRT_TRACE",
+            problem: format!(
+                "cannot write {}: {error}; name an ordinary file in a folder that exists",
+                path.display()
+            ),
+        })?);
+        open.insert(path.into(), Arc::clone(&trace));
+        Ok(trace)
+    }
+
+    fn create(path: &Path) -> io::Result<Self> {
+        let mut file = File::create(path)?;
+        file.rewind()?;
+        write!(file, "[\n{}{CLOSING}", label("process_name", 0, 0, "GPU 0".into()))?;
+        Ok(Self(Mutex::new(State { file, named_streams: HashSet::new() })))
+    }
+
+    pub(super) fn add(&self, gpu: usize, stream: usize, span: &Span) {
+        let mut state = lock(&self.0);
+        let mut events = Vec::new();
+        if state.named_streams.insert((gpu, stream)) {
+            events.push(label("process_name", gpu, stream, format!("GPU {gpu}")));
+            events.push(label("thread_name", gpu, stream, format!("stream {stream}")));
+        }
+        let [start, duration] =
+            [span.start, span.end.saturating_sub(span.start)].map(|time| time as f64 / 1000.0);
+        events.push(json!({"name": span.name, "ph": "X", "pid": gpu + 1, "tid": stream + 1, "ts": start, "dur": duration}));
+
+        let text: String = events.iter().map(|event| format!(",\n{event}")).chain([CLOSING.into()]).collect();
+        let file = &mut state.file;
+        if let Err(error) =
+            file.seek(SeekFrom::End(-(CLOSING.len() as i64))).and_then(|_| file.write_all(text.as_bytes()))
+        {
+            tracing::warn!(%error, "cannot write the trace");
+        }
+    }
+}
+
+/// A GPU is shown as a process and a stream as a thread. Their ids start at 1, since 0 is the idle task.
+fn label(kind: &str, gpu: usize, stream: usize, name: String) -> Value {
+    json!({"name": kind, "ph": "M", "pid": gpu + 1, "tid": stream + 1, "args": {"name": name}})
+}

@@ -1,0 +1,145 @@
+//! The state that the driver keeps for a process until it exits, set up in the order that it demands.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use aqlrt_loader::Target;
+use kfd_sys::ioctl::MINOR_WITH_RUNTIME_ENABLE;
+use kfd_sys::topology::{HSA_CAP_SRAM_EDCSUPPORTED, HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED, Node};
+use kfd_sys::{DeviceFile, Errno, Kfd, OpenFile};
+
+use super::listing::{Candidate, Listing, check_supported, open_error};
+use crate::builtin::Builtin;
+use crate::context::Context;
+use crate::driver::{Driver, Vm, other_runtime_if};
+use crate::monitor::{Monitor, MonitorThread};
+use crate::services::{Console, Hostcall};
+use crate::stream::{SpareTimelines, Trace};
+use crate::sync::{Mutex, lock};
+use crate::{Error, Result};
+
+const OLDEST_MINOR_VERSION: u32 = 6;
+
+/// Lives as long as any handle of its system. Dropping it stops every queue.
+pub(crate) struct Connection {
+    driver: Arc<Driver>,
+    trace: Option<Arc<Trace>>,
+    state: Mutex<State>,
+}
+
+/// Each step is kept once it has succeeded, because the driver does not let it be done again.
+#[derive(Default)]
+struct State {
+    // First, so that queues stop before anything that they use is dropped.
+    monitor: Option<MonitorThread>,
+    queue_exceptions: Option<bool>,
+    gpus: HashMap<u32, Steps>,
+}
+
+#[derive(Default)]
+struct Steps {
+    render: Option<Arc<OpenFile>>,
+    vm: Option<Arc<Vm>>,
+    open: Option<Arc<OpenGpu>>,
+    context: Weak<Context>,
+}
+
+/// What stays of a GPU between the times that it is opened.
+pub(crate) struct OpenGpu {
+    pub vm: Arc<Vm>,
+    pub monitor: Arc<Monitor>,
+    pub target: Target,
+    pub builtin: Builtin,
+    pub timelines: SpareTimelines,
+    pub trace: Option<Arc<Trace>>,
+    pub console: Arc<Console>,
+    pub hostcall: Mutex<Option<Hostcall>>,
+}
+
+impl Connection {
+    pub(super) fn open(listing: &Listing) -> Result<Self> {
+        let kfd = Kfd::open(&listing.os).map_err(|errno| open_error(DeviceFile::Kfd, errno))?;
+        let version = kfd.version()?;
+        let (major, minor) = (version.major_version, version.minor_version);
+        if major != 1 || minor < OLDEST_MINOR_VERSION {
+            return Err(Error::DriverTooOld { major, minor });
+        }
+        tracing::debug!(major, minor, "opened the KFD driver");
+        Ok(Self {
+            driver: Arc::new(Driver::new(kfd, minor, listing.topology.gpus().count() as u32)?),
+            trace: listing.settings.trace.as_deref().map(Trace::shared).transpose()?,
+            state: Mutex::default(),
+        })
+    }
+
+    pub(super) fn context(
+        self: &Arc<Self>,
+        listing: &Listing,
+        index: usize,
+        candidate: &Candidate,
+    ) -> Result<Arc<Context>> {
+        let mut state = lock(&self.state);
+        let State { monitor, queue_exceptions, gpus } = &mut *state;
+        let steps = gpus.entry(candidate.node.index).or_default();
+        if let Some(vm) = &steps.vm {
+            vm.check()?;
+        }
+        if let Some(context) = steps.context.upgrade() {
+            return Ok(context);
+        }
+
+        let gpu = candidate.gpu.clone()?;
+        let render =
+            once(&mut steps.render, || listing.open(DeviceFile::Render(gpu.render_minor)).map(Arc::new))?;
+        let vm = once(&mut steps.vm, || {
+            Vm::acquire(&self.driver, Arc::clone(render), index, &candidate.node, gpu, &*listing.os)
+        })?;
+        let open = once(&mut steps.open, || {
+            let target = Target::new(check_supported(gpu.gfx)?)
+                .with_xnack(self.xnack_enabled()?)
+                .with_sramecc(gpu.capability & HSA_CAP_SRAM_EDCSUPPORTED != 0);
+            let queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing))?;
+            let monitor = Arc::clone(&once(monitor, || MonitorThread::start(vm))?.monitor);
+            let builtin = Builtin::load(vm, target, queue_exceptions)?;
+            monitor.watch(vm);
+            tracing::debug!(index, %target, queue_exceptions, "opened a GPU");
+            let (timelines, console, hostcall) = Default::default();
+            let (vm, trace) = (Arc::clone(vm), self.trace.clone());
+            Ok(Arc::new(OpenGpu { vm, monitor, target, builtin, timelines, trace, console, hostcall }))
+        })?;
+        let context =
+            Arc::new(Context::new(Arc::clone(self), Arc::clone(open), listing.settings.guard_pages));
+        steps.context = Arc::downgrade(&context);
+        Ok(context)
+    }
+
+    fn xnack_enabled(&self) -> Result<bool> {
+        match self.driver.kfd.xnack_enabled() {
+            // Kernels built without SVM refuse the question, and never retry a fault.
+            Err(error) if matches!(error.errno, Errno::EPERM | Errno::ENOTTY | Errno::EINVAL) => Ok(false),
+            answer => Ok(answer?),
+        }
+    }
+
+    /// Asks for queue exceptions where ROCr does: if the driver and every GPU's firmware have them.
+    fn enable_queue_exceptions(&self, listing: &Listing) -> Result<bool> {
+        let capable = |node: &Node| {
+            node.properties.get_u32("capability").unwrap_or(0) & HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED != 0
+        };
+        if self.driver.minor_version < MINOR_WITH_RUNTIME_ENABLE || !listing.topology.gpus().all(capable) {
+            return Ok(false);
+        }
+        match self.driver.kfd.enable_runtime() {
+            Ok(()) => Ok(true),
+            Err(error) if error.errno == Errno::ENOTTY => Ok(false),
+            Err(error) => Err(other_runtime_if(&[Errno::EBUSY, Errno::EEXIST])(error)),
+        }
+    }
+}
+
+fn once<T>(slot: &mut Option<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match slot {
+        Some(value) => Ok(value),
+        None => Ok(slot.insert(make()?)),
+    }
+}
