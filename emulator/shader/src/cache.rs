@@ -13,16 +13,23 @@ use crate::operation::Operation;
 use crate::{Access, Error};
 
 /// Bounds how far a wave can overrun its budget.
-const MAX_BLOCK_INSTRUCTIONS: usize = 256;
+const MAX_BLOCK_INSTRUCTIONS: u64 = 256;
 const RECENT_BLOCKS: usize = 2048;
 
 /// Instructions that run in a row; only the last can change the flow of control.
-type Block = Arc<[Instruction]>;
+pub(crate) struct Block {
+    /// Each with its address. Those that do nothing are left out.
+    pub instructions: Vec<(u64, Instruction)>,
+    /// The number of instructions, those included.
+    pub length: u64,
+    /// The address after the last.
+    pub end: u64,
+}
 
 /// One GPU's decoded instructions, shared by its threads. Stale until invalidated.
 pub struct InstructionCache {
     /// By address, with bit 0 set for wave64.
-    blocks: Mutex<HashMap<u64, Block>>,
+    blocks: Mutex<HashMap<u64, Arc<Block>>>,
     /// Differs from that of every other cache, and from its own before any invalidation.
     generation: AtomicU64,
 }
@@ -40,7 +47,7 @@ impl InstructionCache {
         self.generation.store(new_generation(), Ordering::Release);
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Block>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Arc<Block>>> {
         self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -64,7 +71,7 @@ impl fmt::Debug for InstructionCache {
 #[derive(Default)]
 pub(crate) struct RecentBlocks {
     generation: u64,
-    slots: Vec<Option<(u64, Block)>>,
+    slots: Vec<Option<(u64, Arc<Block>)>>,
 }
 
 pub(crate) struct Fetcher<'a> {
@@ -73,12 +80,8 @@ pub(crate) struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    pub fn invalidate(&self) {
-        self.shared.invalidate();
-    }
-
     #[inline(always)]
-    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, pc: u64) -> Result<&[Instruction], Error> {
+    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, pc: u64) -> Result<&Block, Error> {
         let generation = self.shared.generation.load(Ordering::Acquire);
         if self.recent.generation != generation {
             *self.recent = RecentBlocks { generation, slots: vec![None; RECENT_BLOCKS] };
@@ -100,23 +103,24 @@ fn shared_block(
     launch: &Launch,
     memory: &mut Memory,
     key: u64,
-) -> Result<Block, Error> {
+) -> Result<Arc<Block>, Error> {
     let mut blocks = cache.lock();
     if let Some(block) = blocks.get(&key) {
         return Ok(block.clone());
     }
-    let (mut block, mut pc) = (Vec::new(), key & !1);
-    while block.len() < MAX_BLOCK_INSTRUCTIONS {
+    let mut block = Block { instructions: Vec::new(), length: 0, end: key & !1 };
+    let mut is_complete = false;
+    while !is_complete && block.length < MAX_BLOCK_INSTRUCTIONS {
+        let pc = block.end;
         let instruction = match fetch_instruction(launch, memory, pc) {
             Ok(instruction) => instruction,
-            Err(error) if block.is_empty() => return Err(error),
+            Err(error) if block.length == 0 => return Err(error),
             Err(_) => break,
         };
-        pc = pc.wrapping_add(instruction.length.into());
-        let is_last = matches!(instruction.operation, Operation::Control(_) | Operation::Unknown);
-        block.push(instruction);
-        if is_last {
-            break;
+        (block.length, block.end) = (block.length + 1, pc.wrapping_add(instruction.length.into()));
+        is_complete = matches!(instruction.operation, Operation::Control(_) | Operation::Unknown);
+        if !matches!(instruction.operation, Operation::Nop) {
+            block.instructions.push((pc, instruction));
         }
     }
     Ok(blocks.entry(key).or_insert(block.into()).clone())

@@ -1,5 +1,7 @@
 //! Vector registers and lane masks.
 
+use std::ops::{Deref, DerefMut};
+
 /// How many lanes a wave has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Width {
@@ -59,6 +61,66 @@ impl Register {
                 old[lane] = old[lane] & !taken | new[lane] & taken;
             }
         }
+    }
+}
+
+/// A wave's vector registers, with room after them for the emulator's own.
+#[derive(Debug)]
+pub(crate) struct RegisterFile(Box<[Register; Self::LENGTH]>);
+
+impl RegisterFile {
+    pub const LENGTH: usize = 560;
+
+    pub fn filled(word: u32) -> Self {
+        Self(vec![Register([word; 64]); Self::LENGTH].try_into().expect("the length is right"))
+    }
+
+    #[inline(always)]
+    pub fn pair(&self, first: u16) -> &[Register; 2] {
+        self.0[first.into()..].first_chunk().expect("no operand is the last register")
+    }
+
+    #[inline(always)]
+    pub fn pair_mut(&mut self, first: u16) -> &mut [Register; 2] {
+        self.0[first.into()..].first_chunk_mut().expect("no operand is the last register")
+    }
+
+    /// One lane of one register, or of two if `wide`.
+    #[inline(always)]
+    pub fn lane(&self, first: u16, lane: usize, wide: bool) -> u64 {
+        let [low, high] = self.pair(first);
+        join(low.0[lane], if wide { high.0[lane] } else { 0 })
+    }
+
+    #[inline(always)]
+    pub fn set_lane(&mut self, first: u16, lane: usize, value: u64, wide: bool) {
+        let [low, high] = self.pair_mut(first);
+        low.0[lane] = value as u32;
+        if wide {
+            high.0[lane] = (value >> 32) as u32;
+        }
+    }
+
+    /// [`Register::merge`] within the file.
+    #[inline(always)]
+    pub fn merge(&mut self, width: Width, to: u16, from: u16, lanes: u64, bits: u32) {
+        if let Ok([to, from]) = self.0.get_disjoint_mut([to.into(), usize::from(from)]) {
+            to.merge(width, from, lanes, bits);
+        }
+    }
+}
+
+impl Deref for RegisterFile {
+    type Target = [Register; Self::LENGTH];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for RegisterFile {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
     }
 }
 

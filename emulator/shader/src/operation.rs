@@ -2,6 +2,8 @@
 
 use crate::alu::{Float8, Function, Type};
 
+/// With an explicit tag, the interpreter finds the variant by one load.
+#[repr(u8)]
 pub(crate) enum Operation {
     /// Waits, cache controls and hints: nothing to do where every access completes at once.
     Nop,
@@ -150,9 +152,19 @@ pub(crate) struct VectorOp {
     pub clamp: bool,
     pub shuffle: Option<Dpp>,
     pub relative: Option<Relative>,
-    /// The `MODE` bits, and their value, under which nothing but the function itself needs applying.
-    /// `None` if the operation has modifiers.
-    pub plain_mode: Option<(u32, u32)>,
+    /// `None` if the operation has modifiers other than `abs` and `neg`.
+    pub shortcut: Option<Shortcut>,
+}
+
+/// What is worked out in advance for the commonest vector operations.
+#[derive(Clone, Copy)]
+pub(crate) struct Shortcut {
+    /// It applies when these bits of `MODE` have this value: no flushing, rounding or indexing.
+    pub mode: (u32, u32),
+    /// The register that the function reads each source from.
+    pub sources: [u16; 3],
+    /// The destination, if the function can write it itself when all lanes are active.
+    pub destination: Option<u16>,
 }
 
 /// Data-parallel primitives: each lane reads one source from another lane.

@@ -20,11 +20,11 @@ impl Avx2 {
     #[inline(always)]
     pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt")]
-        fn accelerated<R>(body: impl FnOnce() -> R) -> R {
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         // SAFETY: only `detect` makes a `Self`, and it has seen every feature enabled above.
-        unsafe { accelerated(body) }
+        unsafe { enabled(body) }
     }
 }
 
@@ -36,5 +36,14 @@ impl Avx2 {
 
     pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
         body()
+    }
+}
+
+/// Calls `body`, which is compiled twice: for any processor, and for one with AVX2.
+#[inline(always)]
+pub(crate) fn accelerated<R>(simd: Option<Avx2>, body: impl FnOnce() -> R) -> R {
+    match simd {
+        Some(simd) => simd.run(body),
+        None => body(),
     }
 }

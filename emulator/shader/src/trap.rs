@@ -66,7 +66,7 @@ impl Layout {
         }
     }
 
-    /// Takes a trap at the instruction at `pc`, with `wave.pc` already past it.
+    /// Takes a trap at the instruction at `pc`. For `s_trap`, `wave.pc` is already past it.
     pub fn enter(&self, wave: &mut Wave, pc: u64, cause: Cause, handler: Option<TrapHandler>) {
         let (id, exception) = match cause {
             Cause::Instruction(id) => (self.trap_id.insert(0, id), 0),

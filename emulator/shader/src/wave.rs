@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::lanes::{Register, Width, join};
+use crate::lanes::{Register, RegisterFile, Width, join};
 use crate::operation::{Condition, Operand};
 
 /// Indices into [`Wave::scalars`]. Up to EXEC they are gfx10's operand numbers.
@@ -21,13 +21,14 @@ pub(crate) mod scalar {
 /// Indices into [`Wave::vectors`].
 pub(crate) mod vector {
     pub const ACCUMULATORS: u16 = 256;
-    /// Past the longest tuple that can start in the last accumulator.
-    pub const TEMPORARIES: u16 = 544;
+    /// A pair for each modified source, past the longest tuple that can start in the last accumulator.
+    pub const SOURCES: [u16; 3] = [544, 546, 548];
+    /// A pair for the result of each of two operations, until it is written.
+    pub const RESULTS: [u16; 2] = [550, 552];
     /// Four times the lane number.
-    pub const LANE_OFFSET: u16 = TEMPORARIES + 6;
+    pub const LANE_OFFSET: u16 = 554;
     /// The 64-bit mask of the lanes below each lane.
     pub const LANES_BELOW: u16 = LANE_OFFSET + 1;
-    pub const COUNT: usize = LANES_BELOW as usize + 3;
 }
 
 /// Indices into [`Wave::hardware`]: the numbers of `s_getreg_b32`.
@@ -66,7 +67,7 @@ pub(crate) enum State {
 #[derive(Debug)]
 pub(crate) struct Wave {
     pub scalars: [u32; 256],
-    pub vectors: Vec<Register>,
+    pub vectors: RegisterFile,
     pub hardware: [u32; 64],
     pub scc: bool,
     /// The address of the next instruction.
@@ -83,7 +84,7 @@ pub(crate) struct Wave {
 
 impl Wave {
     pub fn new() -> Self {
-        let mut vectors = vec![Register([POISON; 64]); vector::COUNT];
+        let mut vectors = RegisterFile::filled(POISON);
         let constants = &mut vectors[vector::LANE_OFFSET.into()..];
         constants[0].update(Width::Wave64, |lane, _| 4 * lane as u32);
         constants[1].update(Width::Wave64, |lane, _| !(u64::MAX << lane) as u32);
@@ -154,7 +155,7 @@ impl Wave {
             Operand::Scalar(index) => self.scalar(index).into(),
             Operand::Constant(value) => value,
             Operand::Condition(condition) => self.holds(condition).into(),
-            Operand::Vector(index) => self.lane(index, 0, wide),
+            Operand::Vector(index) => self.vectors.lane(index, 0, wide),
         }
     }
 
@@ -171,11 +172,5 @@ impl Wave {
     #[inline(always)]
     pub fn vector_mut(&mut self, index: u16) -> &mut Register {
         &mut self.vectors[usize::from(index)]
-    }
-
-    /// One lane of one vector register, or of two if `wide`.
-    #[inline(always)]
-    pub fn lane(&self, index: u16, lane: usize, wide: bool) -> u64 {
-        join(self.vector(index).0[lane], if wide { self.vector(index + 1).0[lane] } else { 0 })
     }
 }

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use crate::alu::Outputs;
 use crate::cache::{Fetcher, RecentBlocks};
 use crate::execute::{Machine, Turn};
-use crate::lanes::Register;
+
 use crate::memory::Memory;
 use crate::simd::Avx2;
 use crate::wave::{POISON, State, Wave};
@@ -65,7 +64,7 @@ impl Workgroup {
             launch,
             memory: Memory::new(bus),
             lds: &mut self.lds,
-            outputs: [(); 2].map(|()| Outputs { words: [Register::ZERO; 2], flags: 0 }),
+
             simd: Avx2::detect(),
             executed: self.executed,
         };

@@ -1,9 +1,7 @@
 //! Comparisons, scalar and vector.
 
-use std::num::FpCategory;
-
-use super::value::{Half, power_of_two};
-use super::{Function, each, simd};
+use super::value::{Half, Type, widen_f16};
+use super::{Function, simd};
 use crate::lanes::bit;
 
 /// The outcomes for which a comparison holds.
@@ -50,16 +48,25 @@ impl Predicate {
     }
 }
 
-/// Whether `mask` has the bit of a value's class: NaNs first, then from minus to plus infinity.
-fn in_class(category: FpCategory, negative: bool, quiet: bool, mask: u32) -> bool {
-    let rank = match category {
-        FpCategory::Nan => return bit(mask, quiet.into()),
-        FpCategory::Zero => 0,
-        FpCategory::Subnormal => 1,
-        FpCategory::Normal => 2,
-        FpCategory::Infinite => 3,
-    };
-    bit(mask, if negative { 5 - rank } else { 6 + rank })
+/// Whether `mask` has the bit of a float's class: NaNs first, then from minus to plus infinity.
+///
+/// `high` is the float's most significant word, and `low` any other.
+#[inline(always)]
+fn in_class(kind: Type, high: u32, low: u32, least_normal: u32, mask: u32) -> bool {
+    let (magnitude, infinity) = (high & !kind.sign() | u32::from(low != 0), kind.exponent());
+    let rank =
+        u32::from(magnitude != 0) + u32::from(magnitude >= least_normal) + u32::from(magnitude == infinity);
+    let quiet = high & !infinity & infinity >> 1 != 0;
+    bit(
+        mask,
+        if magnitude > infinity {
+            quiet.into()
+        } else if high & kind.sign() != 0 {
+            5 - rank
+        } else {
+            6 + rank
+        },
+    )
 }
 
 /// The comparison whose mnemonic ends in `name`, such as `lt_f32`.
@@ -85,16 +92,12 @@ pub(crate) fn comparison(name: &str) -> Option<Function> {
 
 fn class_test(operand: &str) -> Option<Function> {
     Some(match operand {
-        "f16" => each(|Half(a), mask: u16| {
-            // Scaled down, an f16 denormal is an f32 denormal.
-            let category = (a * power_of_two(-112) as f32).classify();
-            in_class(category, a.is_sign_negative(), bit(a.to_bits(), 22), mask.into())
+        "f16" => simd(|Half(a), mask: u16| {
+            in_class(Type::F32, a.to_bits(), 0, widen_f16(1 << 10).to_bits(), mask.into())
         }),
-        "f32" => {
-            each(|a: f32, mask| in_class(a.classify(), a.is_sign_negative(), bit(a.to_bits(), 22), mask))
-        }
-        "f64" => each(|a: f64, mask| {
-            in_class(a.classify(), a.is_sign_negative(), a.to_bits() >> 51 & 1 != 0, mask)
+        "f32" => simd(|a: f32, mask| in_class(Type::F32, a.to_bits(), 0, 1 << 23, mask)),
+        "f64" => simd(|a: f64, mask| {
+            in_class(Type::F64, (a.to_bits() >> 32) as u32, a.to_bits() as u32, 1 << 20, mask)
         }),
         _ => return None,
     })

@@ -101,7 +101,9 @@ fn bitwise(name: &str) -> Option<Function> {
         "lshrrev_b64" => simd(|count: u32, a: u64| a.wrapping_shr(count)),
         "ashrrev_i64" => simd(|count: u32, a: i64| a.wrapping_shr(count)),
         "lshl_or_b32" => simd(|a: u32, count: u32, c: u32| a.wrapping_shl(count) | c),
-        "alignbit_b32" => simd(|high: u32, low: u32, count: u32| (join(low, high) >> (count % 32)) as u32),
+        "alignbit_b32" => {
+            simd(|high: u32, low: u32, count: u32| low.wrapping_shr(count) | (high << 1).wrapping_shl(!count))
+        }
         "alignbyte_b32" => {
             each(|high: u32, low: u32, count: u32| (join(low, high) >> (count % 4 * 8)) as u32)
         }

@@ -27,7 +27,7 @@ use value::Value;
 pub(crate) use value::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
 
 use crate::isa::Isa;
-use crate::lanes::{Register, Width, join, lanes_in};
+use crate::lanes::{RegisterFile, join, lanes_in};
 use crate::simd::Avx2;
 
 /// The function of a vector instruction, by its mnemonic without `v_`.
@@ -44,21 +44,14 @@ pub(crate) fn vector(isa: &Isa, name: &str, clamp: bool) -> Option<Function> {
     Some(Function { rounds: Rounds::of(name), ..function })
 }
 
-/// The operands of a function for a whole wave.
-pub(crate) struct Inputs<'a> {
-    /// The low and high words of each source.
-    pub sources: [&'a [Register; 2]; 3],
+/// The operands of a function for a whole wave. A 64-bit one continues in the next register.
+pub(crate) struct Lanes<'a> {
+    pub file: &'a mut RegisterFile,
+    pub sources: &'a [u16; 3],
+    /// It may be a source too. What inactive lanes then hold is unspecified.
+    pub destination: u16,
     pub flags: u64,
-    /// The lanes whose results matter.
     pub active: u64,
-    pub width: Width,
-}
-
-/// The results of a function for a whole wave.
-#[derive(Debug)]
-pub(crate) struct Outputs {
-    pub words: [Register; 2],
-    pub flags: u64,
 }
 
 /// An ALU function and its signature.
@@ -81,11 +74,12 @@ impl Function {
         self.body.lane(sources[0], sources[1], sources[2], flag)
     }
 
+    /// Returns each active lane's flag.
     #[inline(always)]
-    pub fn call_wave(&self, simd: Option<Avx2>, inputs: &Inputs, outputs: &mut Outputs) {
+    pub fn call_wave(&self, simd: Option<Avx2>, lanes: &mut Lanes) -> u64 {
         match simd {
-            Some(simd) => self.body.wave(simd, inputs, outputs),
-            None => lane_by_lane(&*self.body, inputs, outputs),
+            Some(simd) => self.body.wave(simd, lanes),
+            None => lane_by_lane(&*self.body, self.result, lanes),
         }
     }
 
@@ -119,7 +113,7 @@ fn each<A: 'static, F: Signature<A>>(function: F) -> Function {
 
 trait Body: Send + Sync {
     fn lane(&self, a: u64, b: u64, c: u64, flag: bool) -> (u64, bool);
-    fn wave(&self, simd: Avx2, inputs: &Inputs, outputs: &mut Outputs);
+    fn wave(&self, simd: Avx2, lanes: &mut Lanes) -> u64;
 }
 
 struct Closure<F, A, const VECTORISED: bool>(F, PhantomData<fn(A)>);
@@ -129,52 +123,65 @@ impl<A, F: Signature<A>, const VECTORISED: bool> Body for Closure<F, A, VECTORIS
         self.0.apply([a, b, c, 0], flag)
     }
 
-    fn wave(&self, simd: Avx2, inputs: &Inputs, outputs: &mut Outputs) {
+    fn wave(&self, simd: Avx2, lanes: &mut Lanes) -> u64 {
         if !VECTORISED {
-            return lane_by_lane(self, inputs, outputs);
+            return lane_by_lane(self, F::RESULT, lanes);
         }
-        let [a, b, c] = inputs.sources;
-        outputs.flags = 0;
-        for first in inputs.width.halves() {
-            simd.run(
-                #[inline(always)]
-                || {
-                    // Local arrays show the compiler that nothing overlaps.
-                    let (mut low, mut high, mut flags_out) = ([0; 32], [0; 32], 0);
-                    let (first, flags_in) = (first & 32, (inputs.flags >> first) as u32);
-                    for index in 0..32 {
-                        let lane = first + index;
-                        let sources = [
-                            join(a[0].0[lane], a[1].0[lane]),
-                            join(b[0].0[lane], b[1].0[lane]),
-                            join(c[0].0[lane], c[1].0[lane]),
-                            0,
-                        ];
-                        let (value, flag) = self.0.apply(sources, flags_in >> index & 1 != 0);
-                        (low[index], high[index]) = (value as u32, (value >> 32) as u32);
-                        flags_out |= u32::from(flag) << index;
-                    }
-                    outputs.words[0].0[first..first + 32].copy_from_slice(&low);
-                    if F::RESULT.is_wide() {
-                        outputs.words[1].0[first..first + 32].copy_from_slice(&high);
-                    }
-                    outputs.flags |= u64::from(flags_out) << first;
-                },
-            );
-        }
+        simd.run(
+            #[inline(always)]
+            move || {
+                let (mut flags, mut left) = (0, lanes.active);
+                while left != 0 {
+                    let first = left.trailing_zeros() as usize & 32;
+                    flags |= u64::from(half_wave(&self.0, lanes, first)) << first;
+                    left &= !(u64::from(u32::MAX) << first);
+                }
+                flags
+            },
+        )
     }
 }
 
-#[inline(never)]
-fn lane_by_lane(body: &dyn Body, inputs: &Inputs, outputs: &mut Outputs) {
-    outputs.flags = 0;
-    for lane in lanes_in(inputs.active) {
-        let [a, b, c] = inputs.sources.map(|[low, high]| join(low.0[lane], high.0[lane]));
-        let (value, flag) = body.lane(a, b, c, inputs.flags >> lane & 1 != 0);
-        outputs.words[0].0[lane] = value as u32;
-        outputs.words[1].0[lane] = (value >> 32) as u32;
-        outputs.flags |= u64::from(flag) << lane;
+/// The 32 lanes from `first`: the loop that the compiler vectorises.
+#[inline(always)]
+fn half_wave<A, F: Signature<A>>(function: &F, lanes: &mut Lanes, first: usize) -> u32 {
+    let (file, &[a, b, c]) = (&*lanes.file, lanes.sources);
+    let (a, b, c) = (file.pair(a), file.pair(b), file.pair(c));
+    let (mut low, mut high, flags_in, mut flags_out) = ([0; 32], [0; 32], (lanes.flags >> first) as u32, 0);
+    for index in 0..32 {
+        let lane = first + index;
+        let sources = [
+            join(a[0].0[lane], a[1].0[lane]),
+            join(b[0].0[lane], b[1].0[lane]),
+            join(c[0].0[lane], c[1].0[lane]),
+            0,
+        ];
+        let (value, flag) = function.apply(sources, flags_in & 1 << index != 0);
+        (low[index], high[index]) = (value as u32, (value >> 32) as u32);
+        flags_out |= u32::from(flag) << index;
     }
+    let destination = lanes.file.pair_mut(lanes.destination);
+    if F::RESULT != Type::None {
+        destination[0].0[first..first + 32].copy_from_slice(&low);
+    }
+    if F::RESULT.is_wide() {
+        destination[1].0[first..first + 32].copy_from_slice(&high);
+    }
+    flags_out
+}
+
+#[inline(never)]
+fn lane_by_lane(body: &dyn Body, result: Type, lanes: &mut Lanes) -> u64 {
+    let mut flags = 0;
+    for lane in lanes_in(lanes.active) {
+        let [a, b, c] = lanes.sources.map(|register| lanes.file.lane(register, lane, true));
+        let (value, flag) = body.lane(a, b, c, lanes.flags >> lane & 1 != 0);
+        if result != Type::None {
+            lanes.file.set_lane(lanes.destination, lane, value, result.is_wide());
+        }
+        flags |= u64::from(flag) << lane;
+    }
+    flags
 }
 
 /// A closure over [`Value`]s, whose argument types are the tuple `A`.
@@ -234,6 +241,7 @@ fn describe(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lanes::{Register, Width};
 
     /// Also runs the path of a processor without AVX2, which no other test reaches on one with it.
     #[test]
@@ -245,30 +253,30 @@ mod tests {
         let functions = names.filter_map(|name| {
             Some((name, name.strip_prefix("cmp_").map_or_else(|| vector(isa, name, false), comparison)?))
         });
-        let noise = |seed: u32| {
-            Register(std::array::from_fn(|lane| {
+        let mut file = RegisterFile::filled(0);
+        for (register, seed) in file.iter_mut().zip(1..=6) {
+            register.update(Width::Wave64, |lane, _| {
                 (seed * 64 + lane as u32).wrapping_mul(0x9e37_79b9).rotate_left(lane as u32)
-            }))
-        };
-        let sources = [1, 3, 5].map(|seed| [noise(seed), noise(seed + 1)]);
-        let inputs = Inputs {
-            sources: sources.each_ref(),
+            });
+        }
+        let mut lanes = Lanes {
+            file: &mut file,
+            sources: &[0, 2, 4],
+            destination: 6,
             flags: 0x0123_4567_89ab_cdef,
             active: u64::MAX,
-            width: Width::Wave64,
         };
         let mut count = 0;
         for (name, function) in functions {
             let [plain, accelerated] = [None, Avx2::detect()].map(|simd| {
-                let mut outputs = Outputs { words: [Register::ZERO; 2], flags: 0 };
-                function.call_wave(simd, &inputs, &mut outputs);
-                let [low, high] = outputs.words;
-                let lane = |lane: usize| match (function.result, join(low.0[lane], high.0[lane])) {
+                lanes.file[6..8].fill(Register::ZERO);
+                let flags = function.call_wave(simd, &mut lanes);
+                let lane = |lane: usize| match (function.result, lanes.file.lane(6, lane, true)) {
                     (Type::F64, bits) if f64::from_bits(bits).is_nan() => None,
                     (Type::F32 | Type::F16, bits) if f32::from_bits(bits as u32).is_nan() => None,
-                    (kind, bits) => Some(if kind.is_wide() { bits } else { bits << 32 }),
+                    (_, bits) => Some(bits),
                 };
-                ((0..64).map(lane).collect::<Vec<_>>(), outputs.flags)
+                ((0..64).map(lane).collect::<Vec<_>>(), flags)
             });
             assert_eq!(plain, accelerated, "{name}");
             count += 1;

@@ -6,7 +6,7 @@ use super::scalar::relative_move;
 use crate::alu::{self, Function, Type};
 use crate::isa::Family;
 use crate::lanes::{bit, bits};
-use crate::operation::{Control, Dpp, Field, Operand, Operation, Source, Unused, VectorOp};
+use crate::operation::{Control, Dpp, Field, Operand, Operation, Shortcut, Source, Unused, VectorOp};
 use crate::wave::{mode, scalar, vector};
 
 const SDWA: u32 = 249;
@@ -48,22 +48,33 @@ impl VectorOp {
             clamp: false,
             shuffle: None,
             relative: None,
-            plain_mode: None,
+            shortcut: None,
         }
     }
 
-    /// Works out when the operation can take the short path.
+    /// Works out whether the operation has a shortcut.
     pub(super) fn finish(mut self) -> Self {
-        let Function { sources, result, .. } = self.function;
-        let plain = self.sources.iter().all(|source| *source == Source::plain(source.operand))
-            && !sources.contains(&Type::F16)
+        let Function { sources: kinds, result, .. } = self.function;
+        let is_whole = |source: &Source| source.field == Field::WORD && source.halves.is_none();
+        let plain = self.sources.iter().all(is_whole)
+            && !kinds.contains(&Type::F16)
             && result != Type::F16
             && (self.scale, self.clamp, self.relative) == (1.0, false, None)
             && self.shuffle.is_none();
+        let (true, Operand::Vector(destination)) = (plain, self.destination) else {
+            return self;
+        };
         let denormals =
-            sources.iter().fold(result.denormal_mode() << 1, |bits, kind| bits | kind.denormal_mode());
-        self.plain_mode =
-            plain.then_some((denormals | result.rounding_mode() | mode::VGPR_INDEXING, denormals));
+            kinds.iter().fold(result.denormal_mode() << 1, |bits, kind| bits | kind.denormal_mode());
+        self.shortcut = Some(Shortcut {
+            mode: (denormals | result.rounding_mode() | mode::VGPR_INDEXING, denormals),
+            sources: std::array::from_fn(|index| match self.sources[index] {
+                _ if kinds[index] == Type::None => 0,
+                Source { operand: Operand::Vector(register), clear: 0, invert: 0, .. } => register,
+                _ => vector::SOURCES[index],
+            }),
+            destination: (self.field == Field::WORD).then_some(destination),
+        });
         self
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
     match *op {
         CrossLane::Read { destination, source, lane } => {
             let lane = lane.map_or(exec.trailing_zeros(), |lane| wave.word(lane)) as usize % lanes;
-            wave.set(destination, wave.lane(source, lane, false), false);
+            wave.set(destination, wave.vectors.lane(source, lane, false), false);
         }
         CrossLane::Write { destination, value, lane } => {
             let (lane, value) = (wave.word(lane) as usize % lanes, wave.word(value));
@@ -35,7 +35,7 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
                         in_row(join(wave.word(low), wave.word(high)) >> (lane % 16 * 4), other)
                     }
                     Pattern::VariableRow { selectors, other } => {
-                        in_row(wave.lane(selectors, lane, false), other)
+                        in_row(wave.vectors.lane(selectors, lane, false), other)
                     }
                     Pattern::OtherHalf if lanes == 32 => continue,
                     Pattern::OtherHalf => lane ^ 32,

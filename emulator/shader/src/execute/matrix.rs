@@ -3,19 +3,17 @@
 use crate::alu::{narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
 use crate::lanes::{bits, signed_bits};
 use crate::operation::{Element, Field, Matrix, MatrixOp, Operand};
-use crate::simd::Avx2;
+use crate::simd::{Avx2, accelerated};
 use crate::wave::Wave;
 
 #[inline(never)]
 pub(super) fn execute(wave: &mut Wave, op: &MatrixOp, simd: Option<Avx2>) {
     let [a, b, mut sums] = op.inputs.each_ref().map(|matrix| read(wave, matrix));
-    match simd {
-        Some(simd) => simd.run(
-            #[inline(always)]
-            || accumulate(op, &a, &b, &mut sums),
-        ),
-        None => accumulate(op, &a, &b, &mut sums),
-    }
+    accelerated(
+        simd,
+        #[inline(always)]
+        || accumulate(op, &a, &b, &mut sums),
+    );
     let Matrix { element, places, .. } = &op.inputs[2];
     for (&(lane, first), sum) in places.iter().zip(sums) {
         let (lane, register) = (usize::from(lane), op.destination + first / 32);
@@ -59,7 +57,7 @@ fn read(wave: &Wave, matrix: &Matrix) -> Vec<f64> {
         let wide = matches!(matrix.element, Element::F64);
         let (value, first) = match matrix.operand {
             Operand::Vector(register) => {
-                (wave.lane(register + first / 32, lane.into(), wide), u32::from(first % 32))
+                (wave.vectors.lane(register + first / 32, lane.into(), wide), u32::from(first % 32))
             }
             constant => (wave.uniform(constant, wide), 0),
         };

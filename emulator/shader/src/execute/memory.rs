@@ -255,7 +255,7 @@ impl Machine<'_> {
         let wide = update.result.is_wide();
         let dwords = 1 + usize::from(wide);
         for lane in lanes_in(wave.exec()) {
-            let [a, b] = data.map(|register| wave.lane(register, lane, wide));
+            let [a, b] = data.map(|register| wave.vectors.lane(register, lane, wide));
             let change = |old| update.call([old, a, b], false).0;
             let old = match locate(lane, offset, 4 * dwords as u32) {
                 Location::Global(address) | Location::Scratch(address) => {
@@ -275,9 +275,7 @@ impl Machine<'_> {
                 Location::Nowhere => 0,
             };
             if let Some(destination) = destination {
-                for dword in 0..dwords as u16 {
-                    wave.vector_mut(destination + dword).0[lane] = (old >> (32 * dword)) as u32;
-                }
+                wave.vectors.set_lane(destination, lane, old, wide);
             }
         }
         Ok(())

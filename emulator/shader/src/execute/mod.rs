@@ -9,13 +9,13 @@ mod scalar;
 mod vector;
 
 use crate::Error;
-use crate::alu::Outputs;
+
 use crate::cache::Fetcher;
 use crate::decode::Instruction;
 use crate::launch::Launch;
 use crate::memory::{Exception, Memory};
 use crate::operation::{Control, Operation};
-use crate::simd::Avx2;
+use crate::simd::{Avx2, accelerated};
 use crate::trap::{Cause, Layout};
 use crate::wave::{State, Wave};
 
@@ -24,7 +24,7 @@ pub(crate) struct Machine<'a> {
     pub launch: &'a Launch,
     pub memory: Memory<'a>,
     pub lds: &'a mut [u32],
-    pub outputs: [Outputs; 2],
+
     pub simd: Option<Avx2>,
     /// The workgroup's count of wave-instructions.
     pub executed: u64,
@@ -40,34 +40,32 @@ pub(crate) enum Turn {
 impl Machine<'_> {
     /// Runs `wave` until it stops or sleeps, or `self.executed` reaches `limit`.
     pub fn run(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<Turn, Error> {
-        match self.simd {
-            Some(simd) => simd.run(
-                #[inline(always)]
-                || self.run_blocks(wave, fetcher, limit),
-            ),
-            None => self.run_blocks(wave, fetcher, limit),
-        }
-    }
-
-    #[inline(always)]
-    fn run_blocks(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<Turn, Error> {
-        while wave.state == State::Running && self.executed < limit {
-            let block = fetcher.block(self.launch, &mut self.memory, wave.pc)?;
-            for instruction in block {
-                wave.pc = wave.pc.wrapping_add(instruction.length.into());
-                self.executed += 1;
-                if let Err(exception) = self.step(wave, &instruction.operation) {
-                    self.raise(wave, instruction, exception)?;
-                    break;
+        accelerated(
+            self.simd,
+            #[inline(always)]
+            || {
+                while wave.state == State::Running && self.executed < limit {
+                    let block = fetcher.block(self.launch, &mut self.memory, wave.pc)?;
+                    // Only a block's last instruction looks at the program counter.
+                    wave.pc = block.end;
+                    self.executed += block.length;
+                    for (pc, instruction) in &block.instructions {
+                        if let Err(exception) = self.step(wave, &instruction.operation) {
+                            self.raise(wave, *pc, instruction, exception)?;
+                            break;
+                        }
+                    }
+                    match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
+                        Some(Operation::Control(Control::Sleep)) => return Ok(Turn::Slept),
+                        Some(Operation::Control(Control::InvalidateInstructions)) => {
+                            fetcher.shared.invalidate()
+                        }
+                        _ => {}
+                    }
                 }
-            }
-            match block.last().map(|instruction| &instruction.operation) {
-                Some(Operation::Control(Control::Sleep)) => return Ok(Turn::Slept),
-                Some(Operation::Control(Control::InvalidateInstructions)) => fetcher.invalidate(),
-                _ => {}
-            }
-        }
-        Ok(Turn::Worked)
+                Ok(Turn::Worked)
+            },
+        )
     }
 
     #[inline(always)]
@@ -75,8 +73,8 @@ impl Machine<'_> {
         match operation {
             Operation::Nop => {}
             Operation::Scalar(op) => scalar::execute(wave, op)?,
-            Operation::Vector(op) => self.vector(wave, std::slice::from_ref(op))?,
-            Operation::Pair(ops) => self.vector(wave, &ops[..])?,
+            Operation::Vector(op) => vector::execute(wave, op, self.simd)?,
+            Operation::Pair(ops) => vector::execute_pair(wave, ops, self.simd)?,
             Operation::CrossLane(op) => cross_lane::execute(wave, op, self.launch.isa.family),
             Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
             Operation::Memory(op) => self.vector_memory(wave, op)?,
@@ -93,11 +91,12 @@ impl Machine<'_> {
     fn raise(
         &mut self,
         wave: &mut Wave,
+        pc: u64,
         instruction: &Instruction,
         exception: Exception,
     ) -> Result<(), Error> {
         self.memory.finish(true);
-        let pc = wave.pc.wrapping_sub(instruction.length.into());
+
         Err(match exception {
             Exception::MemoryViolation => {
                 self.trap(wave, pc, Cause::MemoryViolation);

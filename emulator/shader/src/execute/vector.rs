@@ -1,92 +1,137 @@
 //! The vector ALU: sources and their modifiers, the function, result modifiers, then the masked write.
 
-use super::Machine;
 use super::scalar::{flush, index_from_m0};
-use crate::alu::{Inputs, Outputs, Type, narrow_f16, widen_f16};
+use crate::alu::{Lanes, Type, narrow_f16, widen_f16};
 use crate::lanes::{Register, Width, bits, join, lanes_in, signed_bits};
 use crate::memory::Exception;
-use crate::operation::{Dpp, Field, Operand, Source, Unused, VectorOp};
-use crate::simd::Avx2;
-use crate::wave::{Wave, mode, scalar, vector};
+use crate::operation::{Dpp, Field, Operand, Shortcut, Source, Unused, VectorOp};
+use crate::simd::{Avx2, accelerated};
+use crate::wave::vector::{RESULTS, SOURCES};
+use crate::wave::{Wave, mode, scalar};
 
-/// Which lanes an operation writes, and how far indexing moves its destination.
-#[derive(Clone, Copy, Default)]
-struct Target {
+/// What an operation has computed and not yet written.
+#[derive(Clone, Copy)]
+struct Outcome {
     lanes: u64,
+    flags: u64,
+    /// How far indexing moves the destination.
     step: u32,
 }
 
-impl Machine<'_> {
-    /// Runs one operation, or two that both read before either writes.
-    #[inline(always)]
-    pub(super) fn vector(&mut self, wave: &mut Wave, ops: &[VectorOp]) -> Result<(), Exception> {
-        let mut targets = [Target::default(); 2];
-        for ((op, outputs), target) in ops.iter().zip(&mut self.outputs).zip(&mut targets) {
-            let lanes = if let Operand::Scalar(_) = op.destination { 1 } else { wave.exec() };
-            *target = match (op.plain_mode, self.simd) {
-                (Some((relevant, wanted)), _) if wave.mode() & relevant == wanted => {
-                    let mut registers = [0; 3];
-                    for (index, register) in registers.iter_mut().enumerate() {
-                        *register = match (op.sources[index].operand, op.function.sources[index]) {
-                            (_, Type::None) => 0,
-                            (Operand::Vector(register), _) => register,
-                            (operand, kind) => broadcast(wave, operand, kind, index),
-                        };
-                    }
-                    call(wave, op, registers, lanes, self.simd, outputs);
-                    Target { lanes, step: 0 }
-                }
-                (_, Some(simd)) => simd.run(
-                    #[inline(always)]
-                    || compute_modified(wave, op, lanes, Some(simd), outputs),
-                )?,
-                (_, None) => compute_modified(wave, op, lanes, None, outputs)?,
-            };
+#[inline(always)]
+pub(super) fn execute(wave: &mut Wave, op: &VectorOp, simd: Option<Avx2>) -> Result<(), Exception> {
+    let outcome = match shortcut(wave, op) {
+        Some(shortcut @ &Shortcut { destination: Some(destination), .. })
+            if wave.exec() == wave.width.mask() =>
+        {
+            let outcome = compute_plain(wave, op, shortcut, destination, simd);
+            write_flags(wave, op, outcome);
+            return Ok(());
         }
-        for ((op, outputs), target) in ops.iter().zip(&mut self.outputs).zip(targets) {
-            write(wave, op, outputs, target);
-        }
-        Ok(())
+        _ => compute(wave, op, RESULTS[0], simd)?,
+    };
+    write(wave, op, RESULTS[0], outcome);
+    Ok(())
+}
+
+/// Both operations read before either writes.
+#[inline(always)]
+pub(super) fn execute_pair(
+    wave: &mut Wave,
+    [first, second]: &[VectorOp; 2],
+    simd: Option<Avx2>,
+) -> Result<(), Exception> {
+    let outcome = compute(wave, first, RESULTS[1], simd)?;
+    execute(wave, second, simd)?;
+    write(wave, first, RESULTS[1], outcome);
+    Ok(())
+}
+
+#[inline(always)]
+fn shortcut<'a>(wave: &Wave, op: &'a VectorOp) -> Option<&'a Shortcut> {
+    op.shortcut.as_ref().filter(|shortcut| wave.mode() & shortcut.mode.0 == shortcut.mode.1)
+}
+
+#[inline(always)]
+fn compute(wave: &mut Wave, op: &VectorOp, result: u16, simd: Option<Avx2>) -> Result<Outcome, Exception> {
+    match shortcut(wave, op) {
+        Some(shortcut) => Ok(compute_plain(wave, op, shortcut, result, simd)),
+        None => compute_apart(wave, op, result, simd),
     }
 }
 
-#[inline(always)]
-fn temporary(source: usize) -> u16 {
-    vector::TEMPORARIES + 2 * source as u16
+/// Keeps the long path out of the interpreter's loop.
+#[inline(never)]
+fn compute_apart(
+    wave: &mut Wave,
+    op: &VectorOp,
+    result: u16,
+    simd: Option<Avx2>,
+) -> Result<Outcome, Exception> {
+    accelerated(
+        simd,
+        #[inline(always)]
+        || compute_modified(wave, op, result, simd),
+    )
 }
 
 #[inline(always)]
-fn pair_mut(wave: &mut Wave, index: u16) -> &mut [Register; 2] {
-    wave.vectors[index.into()..].first_chunk_mut().expect("the file has spare registers at its end")
+fn compute_plain(
+    wave: &mut Wave,
+    op: &VectorOp,
+    shortcut: &Shortcut,
+    result: u16,
+    simd: Option<Avx2>,
+) -> Outcome {
+    for (index, register) in shortcut.sources.into_iter().enumerate() {
+        if register == SOURCES[index] {
+            let (source, kind) = (&op.sources[index], op.function.sources[index]);
+            copy_source(wave, source.operand, kind, index);
+            apply_signs(wave.vectors.pair_mut(register), wave.width, source, kind);
+        }
+    }
+    call(wave, op, &shortcut.sources, result, wave.exec(), simd)
 }
 
-/// Copies a uniform operand to every lane of a source's temporary.
+/// Copies a source to its own pair of registers.
 #[inline(always)]
-fn broadcast(wave: &mut Wave, operand: Operand, kind: Type, source: usize) -> u16 {
-    let (value, width) = (wave.uniform(operand, kind.is_wide()), wave.width);
-    let [low, high] = pair_mut(wave, temporary(source));
+fn copy_source(wave: &mut Wave, operand: Operand, kind: Type, index: usize) {
+    let (width, copy) = (wave.width, SOURCES[index]);
+    if let Operand::Vector(register) = operand {
+        wave.vectors.merge(width, copy, register, u64::MAX, u32::MAX);
+        if kind.is_wide() {
+            wave.vectors.merge(width, copy + 1, register + 1, u64::MAX, u32::MAX);
+        }
+        return;
+    }
+    let value = wave.uniform(operand, kind.is_wide());
+    let [low, high] = wave.vectors.pair_mut(copy);
     low.update(width, |_, _| value as u32);
     if kind.is_wide() {
         high.update(width, |_, _| (value >> 32) as u32);
     }
-    temporary(source)
+}
+
+#[inline(always)]
+fn apply_signs(words: &mut [Register; 2], width: Width, source: &Source, kind: Type) {
+    if source.clear | source.invert != 0 {
+        words[usize::from(kind.is_wide())].update(width, |_, word| word & !source.clear ^ source.invert);
+    }
 }
 
 #[inline(always)]
 fn call(
-    wave: &Wave,
+    wave: &mut Wave,
     op: &VectorOp,
-    [a, b, c]: [u16; 3],
+    sources: &[u16; 3],
+    destination: u16,
     active: u64,
     simd: Option<Avx2>,
-    outputs: &mut Outputs,
-) {
-    let pair = |index: u16| {
-        wave.vectors[index.into()..].first_chunk().expect("the file has spare registers at its end")
-    };
-    let flags = if op.function.reads_flag { wave.uniform(op.flags_in, true) } else { 0 };
-    let inputs = Inputs { sources: [pair(a), pair(b), pair(c)], flags, active, width: wave.width };
-    op.function.call_wave(simd, &inputs, outputs);
+) -> Outcome {
+    let flags =
+        if op.function.reads_flag { wave.uniform(op.flags_in, wave.width == Width::Wave64) } else { 0 };
+    let mut lanes = Lanes { file: &mut wave.vectors, sources, destination, flags, active };
+    Outcome { lanes: active, flags: op.function.call_wave(simd, &mut lanes) & active, step: 0 }
 }
 
 #[inline(always)]
@@ -112,66 +157,47 @@ fn steps(wave: &Wave, op: &VectorOp) -> [u32; 4] {
 fn compute_modified(
     wave: &mut Wave,
     op: &VectorOp,
-    mut lanes: u64,
+    result: u16,
     simd: Option<Avx2>,
-    outputs: &mut Outputs,
-) -> Result<Target, Exception> {
+) -> Result<Outcome, Exception> {
     let (function, mode, width, steps) = (&op.function, wave.mode(), wave.width, steps(wave, op));
-
-    let mut registers = [0; 3];
-    for (index, register) in registers.iter_mut().enumerate() {
-        let (source, kind) = (&op.sources[index], function.sources[index]);
-        *register = match source.operand {
+    let mut lanes = if let Operand::Scalar(_) = op.destination { 1 } else { wave.exec() };
+    for (index, (source, &kind)) in op.sources.iter().zip(&function.sources).enumerate() {
+        match (source.operand, &op.shuffle) {
             _ if kind == Type::None => continue,
-            Operand::Vector(register) => indexed(register, steps[index]),
-            operand => broadcast(wave, operand, kind, index),
-        };
-        if let Some(shuffle) = op.shuffle.as_ref().filter(|shuffle| shuffle.source == index) {
-            lanes &= move_lanes(wave, shuffle, *register, kind);
-            *register = temporary(index);
+            (Operand::Vector(register), Some(shuffle)) if shuffle.source == index => {
+                lanes &= move_lanes(wave, shuffle, register, kind);
+            }
+            (Operand::Vector(register), _) => {
+                copy_source(wave, Operand::Vector(indexed(register, steps[index])), kind, index)
+            }
+            (operand, _) => copy_source(wave, operand, kind, index),
         }
         let flushes = kind.denormal_mode() & !mode != 0 && !function.keeps_denormals;
-        if flushes || kind == Type::F16 || *source != Source::plain(source.operand) {
-            for word in 0..=u16::from(kind.is_wide()) {
-                if let Ok([from, to]) = wave
-                    .vectors
-                    .get_disjoint_mut([*register + word, temporary(index) + word].map(usize::from))
-                {
-                    to.merge(width, from, u64::MAX, u32::MAX);
-                }
-            }
-            *register = temporary(index);
-            modify_source(pair_mut(wave, *register), width, source, kind, flushes);
-        }
+        modify_source(wave.vectors.pair_mut(SOURCES[index]), width, source, kind, flushes);
     }
-    call(wave, op, registers, lanes, simd, outputs);
+    let outcome = call(wave, op, &SOURCES, result, lanes, simd);
     if mode & function.result.rounding_mode() != 0 {
-        round_lanes(wave, op, registers, lanes, &mut outputs.words)?;
+        round_lanes(wave, op, result, lanes)?;
     }
     if function.result.is_float() {
-        modify_result(&mut outputs.words, width, op, mode);
+        modify_result(wave.vectors.pair_mut(result), width, op, mode);
     }
-    Ok(Target { lanes, step: steps[3] })
+    Ok(Outcome { step: steps[3], ..outcome })
 }
 
 #[cold]
-fn round_lanes(
-    wave: &Wave,
-    op: &VectorOp,
-    registers: [u16; 3],
-    lanes: u64,
-    [low, high]: &mut [Register; 2],
-) -> Result<(), Exception> {
+fn round_lanes(wave: &mut Wave, op: &VectorOp, result: u16, lanes: u64) -> Result<(), Exception> {
+    let wide = op.function.result.is_wide();
     for lane in lanes_in(lanes) {
-        let sources = registers.map(|register| wave.lane(register, lane, true));
-        let nearest = join(low.0[lane], if op.function.result.is_wide() { high.0[lane] } else { 0 });
-        let value = op.function.round(sources, nearest, wave.mode()).ok_or(Exception::Unsupported)?;
-        (low.0[lane], high.0[lane]) = (value as u32, (value >> 32) as u32);
+        let sources = SOURCES.map(|register| wave.vectors.lane(register, lane, true));
+        let rounded = op.function.round(sources, wave.vectors.lane(result, lane, wide), wave.mode());
+        wave.vectors.set_lane(result, lane, rounded.ok_or(Exception::Unsupported)?, wide);
     }
     Ok(())
 }
 
-/// Fills the shuffled source's temporary, and returns the lanes that are still to be written.
+/// Copies the shuffled source, and returns the lanes that are still to be written.
 #[inline(never)]
 fn move_lanes(wave: &mut Wave, shuffle: &Dpp, register: u16, kind: Type) -> u64 {
     let readable = if shuffle.fetch_inactive { u64::MAX } else { wave.exec() };
@@ -181,9 +207,8 @@ fn move_lanes(wave: &mut Wave, shuffle: &Dpp, register: u16, kind: Type) -> u64 
         if origin.is_none() && !shuffle.zero_fill {
             lanes &= !(1 << lane);
         }
-        let value = origin.map_or(0, |origin| wave.lane(register, origin.into(), kind.is_wide()));
-        let [low, high] = pair_mut(wave, temporary(shuffle.source));
-        (low.0[lane], high.0[lane]) = (value as u32, (value >> 32) as u32);
+        let value = origin.map_or(0, |origin| wave.vectors.lane(register, origin.into(), kind.is_wide()));
+        wave.vectors.set_lane(SOURCES[shuffle.source], lane, value, kind.is_wide());
     }
     lanes
 }
@@ -208,9 +233,7 @@ fn modify_source(words: &mut [Register; 2], width: Width, source: &Source, kind:
         let [low, high] = halves.map(|high| Field::half(high).first);
         words[0].update(width, |_, word| bits(word, low, 16) | word >> high << 16);
     }
-    if source.clear | source.invert != 0 {
-        words[usize::from(kind.is_wide())].update(width, |_, word| word & !source.clear ^ source.invert);
-    }
+    apply_signs(words, width, source, kind);
     if flushes {
         flush_lanes(words, width, kind);
     }
@@ -260,34 +283,38 @@ fn scale_and_clamp(
 }
 
 #[inline(always)]
-fn write(wave: &mut Wave, op: &VectorOp, outputs: &mut Outputs, Target { lanes, step }: Target) {
+fn write(wave: &mut Wave, op: &VectorOp, result: u16, outcome: Outcome) {
     let (width, kind) = (wave.width, op.function.result);
-    let [low, high] = &mut outputs.words;
     match op.destination {
         _ if kind == Type::None => {}
         Operand::Vector(register) => {
-            let mut written = u32::MAX;
+            let (register, mut written) = (indexed(register, outcome.step), u32::MAX);
             if op.field != Field::WORD {
                 let Field { first, count } = op.field;
                 let extension = if op.unused == Unused::SignExtend { u32::MAX } else { op.field.mask() };
-                low.update(width, |_, word| (signed_bits(word, 0, count) as u32) << first & extension);
+                wave.vector_mut(result)
+                    .update(width, |_, word| (signed_bits(word, 0, count) as u32) << first & extension);
                 if op.unused == Unused::Preserve {
                     written = op.field.mask();
                 }
             }
-            let registers = pair_mut(wave, indexed(register, step));
-            registers[0].merge(width, low, lanes, written);
+            wave.vectors.merge(width, register, result, outcome.lanes, written);
             if kind.is_wide() {
-                registers[1].merge(width, high, lanes, u32::MAX);
+                wave.vectors.merge(width, register + 1, result + 1, outcome.lanes, u32::MAX);
             }
         }
-        Operand::Scalar(register) => wave.set(register, low.0[0].into(), false),
+        Operand::Scalar(register) => wave.set(register, wave.vectors.lane(result, 0, false), false),
         Operand::Constant(_) | Operand::Condition(_) => {}
     }
+    write_flags(wave, op, outcome);
+}
+
+#[inline(always)]
+fn write_flags(wave: &mut Wave, op: &VectorOp, outcome: Outcome) {
     if op.function.writes_flag {
-        wave.set_mask(op.flags_out, outputs.flags & lanes);
+        wave.set_mask(op.flags_out, outcome.flags);
         if op.writes_exec {
-            wave.set_mask(scalar::EXEC, outputs.flags & lanes);
+            wave.set_mask(scalar::EXEC, outcome.flags);
         }
     }
 }
