@@ -163,6 +163,8 @@ pub(crate) struct Shortcut {
     pub mode: (u32, u32),
     /// The register that the function reads each source from.
     pub sources: [u16; 3],
+    /// A bit for each source that must first be copied there: a scalar, or one with a modifier.
+    pub copied: u8,
     /// The destination, if the function can write it itself when all lanes are active.
     pub destination: Option<u16>,
 }

@@ -66,13 +66,15 @@ impl VectorOp {
         };
         let denormals =
             kinds.iter().fold(result.denormal_mode() << 1, |bits, kind| bits | kind.denormal_mode());
+        let sources = std::array::from_fn(|index| match self.sources[index] {
+            _ if kinds[index] == Type::None => 0,
+            Source { operand: Operand::Vector(register), clear: 0, invert: 0, .. } => register,
+            _ => vector::SOURCES[index],
+        });
         self.shortcut = Some(Shortcut {
             mode: (denormals | result.rounding_mode() | mode::VGPR_INDEXING, denormals),
-            sources: std::array::from_fn(|index| match self.sources[index] {
-                _ if kinds[index] == Type::None => 0,
-                Source { operand: Operand::Vector(register), clear: 0, invert: 0, .. } => register,
-                _ => vector::SOURCES[index],
-            }),
+            sources,
+            copied: (0..3).map(|index| u8::from(sources[index] == vector::SOURCES[index]) << index).sum(),
             destination: (self.field == Field::WORD).then_some(destination),
         });
         self

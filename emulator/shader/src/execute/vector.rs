@@ -83,12 +83,10 @@ fn compute_plain(
     result: u16,
     simd: Option<Avx2>,
 ) -> Outcome {
-    for (index, register) in shortcut.sources.into_iter().enumerate() {
-        if register == SOURCES[index] {
-            let (source, kind) = (&op.sources[index], op.function.sources[index]);
-            copy_source(wave, source.operand, kind, index);
-            apply_signs(wave.vectors.pair_mut(register), wave.width, source, kind);
-        }
+    for index in lanes_in(shortcut.copied.into()) {
+        let (source, kind) = (&op.sources[index], op.function.sources[index]);
+        copy_source(wave, source.operand, kind, index);
+        apply_signs(wave.vectors.pair_mut(SOURCES[index]), wave.width, source, kind);
     }
     call(wave, op, &shortcut.sources, result, wave.exec(), simd)
 }
