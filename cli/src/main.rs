@@ -1,9 +1,11 @@
 //! The `aqlrt` command.
 
 mod exec;
+mod info;
 mod input;
 mod inspect;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
@@ -13,8 +15,12 @@ use clap::{CommandFactory, Parser};
 #[derive(Parser)]
 #[command(name = "aqlrt", version)]
 enum Command {
+    /// List the GPUs, and say why any cannot be used
+    Info(info::Arguments),
     /// Show the images, kernels and argument layouts in a file
     Inspect(inspect::Arguments),
+    /// Launch one kernel, and print or save its results
+    Run(run::Arguments),
     /// Run a program on software GPUs
     Exec(exec::Arguments),
     /// Print a completion script for a shell
@@ -26,6 +32,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Info(arguments) => info::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Run(arguments) => run::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Exec(arguments) => exec::run(arguments),
         Command::Completions { shell } => completions(shell).map(|()| ExitCode::SUCCESS),

@@ -46,6 +46,12 @@ pub fn printable(name: impl Display) -> impl Display {
 }
 
 /// "1 kernel", "2 kernels".
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Joins the phrases that are there with commas.
+pub fn list(phrases: impl IntoIterator<Item = Option<String>>) -> String {
+    phrases.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use aqlrt_loader::{KernargLayout, Kernel, KernelKind, OccupancyLimit, Parameter, demangle};
+use aqlrt_loader::{KernargLayout, Kernel, KernelKind, Occupancy, OccupancyLimit, Parameter, demangle};
 
 use super::{Code, Report, occupancy};
-use crate::output::{counted, printable};
+use crate::output::{counted, list, printable};
 
 pub(super) fn write(out: &mut dyn Write, reports: &[Report]) -> io::Result<()> {
     for (index, report) in reports.iter().enumerate() {
@@ -36,7 +36,7 @@ pub(super) fn write(out: &mut dyn Write, reports: &[Report]) -> io::Result<()> {
 fn write_code(out: &mut dyn Write, code: &Code) -> io::Result<()> {
     writeln!(out, "  {} bytes once loaded", code.image_size)?;
     for variable in &code.variables {
-        let size = counted(variable.size() as usize, "byte");
+        let size = counted(variable.size(), "byte");
         writeln!(out, "  variable {}: {size}", readable(variable.name()))?;
     }
     for name in &code.externals {
@@ -47,11 +47,6 @@ fn write_code(out: &mut dyn Write, code: &Code) -> io::Result<()> {
 
 fn readable(name: &str) -> String {
     printable(demangle(name).as_deref().unwrap_or(name)).to_string()
-}
-
-/// The phrases whose conditions hold.
-fn list<const N: usize>(phrases: [(bool, String); N]) -> String {
-    phrases.into_iter().filter(|(holds, _)| *holds).map(|(_, phrase)| phrase).collect::<Vec<_>>().join(", ")
 }
 
 fn write_kernel(out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
@@ -68,37 +63,30 @@ fn write_kernel(out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
 
     let size = match kernel.required_workgroup_size() {
         Some([x, y, z]) => format!("exactly {x} x {y} x {z} work-items"),
-        None => format!("up to {}", counted(kernel.max_flat_workgroup_size() as usize, "work-item")),
+        None => format!("up to {}", counted(kernel.max_flat_workgroup_size(), "work-item")),
     };
-    let wave = format!("wave{}", kernel.wave_size());
-    field(
-        "workgroup",
-        list([(true, size), (true, wave), (kernel.needs_uniform_groups(), "no partial groups".into())]),
-    )?;
+    let uniform = kernel.needs_uniform_groups().then(|| "no partial groups".into());
+    field("workgroup", list([Some(size), Some(format!("wave{}", kernel.wave_size())), uniform]))?;
 
-    let if_any = |count: u32, kind: &str| (count > 0, counted(count as usize, kind));
-    field(
-        "registers",
-        list([
-            (true, counted(kernel.sgpr_count() as usize, "SGPR")),
-            (true, counted(kernel.vgpr_count() as usize, "VGPR")),
-            if_any(kernel.agpr_count(), "AGPR"),
-            if_any(kernel.sgpr_spill_count(), "spilled SGPR"),
-            if_any(kernel.vgpr_spill_count(), "spilled VGPR"),
-        ]),
-    )?;
+    let registers = [
+        (kernel.sgpr_count(), "SGPR"),
+        (kernel.vgpr_count(), "VGPR"),
+        (kernel.agpr_count(), "AGPR"),
+        (kernel.sgpr_spill_count(), "spilled SGPR"),
+        (kernel.vgpr_spill_count(), "spilled VGPR"),
+    ];
+    let shown = registers.map(|(count, kind)| (count > 0 || kind == "VGPR").then(|| counted(count, kind)));
+    field("registers", list(shown))?;
     field("LDS", format!("{} bytes per workgroup", kernel.lds_size()))?;
-    let scratch = format!("{} bytes per work-item", kernel.private_size());
-    field("scratch", list([(true, scratch), (kernel.uses_dynamic_stack(), "plus a dynamic stack".into())]))?;
+    let stack = if kernel.uses_dynamic_stack() { ", plus a dynamic stack" } else { "" };
+    field("scratch", format!("{} bytes per work-item{stack}", kernel.private_size()))?;
 
-    let (group_size, occupancy) = occupancy(kernel);
-    let (waves, most) = (occupancy.waves_per_simd, occupancy.max_waves_per_simd);
+    let (group_size, Occupancy { waves_per_simd, max_waves_per_simd, limit, .. }) = occupancy(kernel);
+    let waves =
+        format!("{waves_per_simd} of {max_waves_per_simd} waves per SIMD in workgroups of {group_size}");
     field(
         "occupancy",
-        list([
-            (true, format!("{waves} of {most} waves per SIMD in workgroups of {group_size}")),
-            (occupancy.limit != OccupancyLimit::WaveSlots, format!("limited by {}", occupancy.limit)),
-        ]),
+        list([Some(waves), (limit != OccupancyLimit::WaveSlots).then(|| format!("limited by {limit}"))]),
     )?;
 
     let layout = kernel.kernarg();

@@ -1,0 +1,68 @@
+//! Opens the GPU for a launch: a card, or else a software GPU.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use aqlrt::{Device, Settings, System};
+use aqlrt_emulator::Machine;
+use aqlrt_loader::{Processor, Target, for_each_image};
+
+use crate::output;
+
+const EMULATE: &str = "AQLRT_EMULATE";
+const FAVOURITE: &str = "gfx1100";
+
+pub struct Gpu {
+    pub device: Device,
+    /// Kept to ask it about violations.
+    machine: Option<Arc<Machine>>,
+}
+
+impl Gpu {
+    /// Opens the GPU called `name`. With no name, on a machine with no AMD GPU, opens a software one for `file`.
+    pub fn open(name: Option<&str>, file: &[u8], file_name: impl Fn() -> String) -> anyhow::Result<Self> {
+        let opened = match std::env::var_os(EMULATE).filter(|list| !list.is_empty()) {
+            Some(list) => Self::emulated(Machine::new(&list.to_string_lossy()).context(EMULATE)?, name),
+            None => {
+                System::current().and_then(|system| Ok(Self { device: find(&system, name)?, machine: None }))
+            }
+        };
+        match opened {
+            Err(error) if error.is_no_gpu() && name.is_none() => {
+                let target = software_target(file).with_context(file_name)?;
+                output::note(format_args!("this machine has no AMD GPU; running on a software {target}"));
+                Ok(Self::emulated(Machine::new(target)?, None)?)
+            }
+            opened => Ok(opened?),
+        }
+    }
+
+    fn emulated(machine: Machine, name: Option<&str>) -> aqlrt::Result<Self> {
+        let machine = Arc::new(machine);
+        let system = System::new(machine.clone(), Settings::from_environment()?)?;
+        Ok(Self { device: find(&system, name)?, machine: Some(machine) })
+    }
+
+    /// Fails if a software GPU saw something that a card would hang on or corrupt silently.
+    pub fn check_contract(&self) -> anyhow::Result<()> {
+        match self.machine.iter().flat_map(|machine| machine.violations()).next() {
+            Some(violation) => bail!("{violation}"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn find(system: &System, name: Option<&str>) -> aqlrt::Result<Device> {
+    let name = name.unwrap_or("0");
+    name.parse().map_or_else(|_| system.find_device(name), |index| system.device(index))
+}
+
+/// A software GPU that runs some image of `file`. If there is none, loading will say why.
+fn software_target(file: &[u8]) -> aqlrt_loader::Result<&'static str> {
+    let mut built = Vec::new();
+    for_each_image(file, |image| built.extend(image.target().map(|target| Target::new(target.processor()))))?;
+    let suits = |name: &&str| {
+        Processor::from_name(name).is_some_and(|chip| built.iter().any(|target| target.runs_on(chip.into())))
+    };
+    Ok([FAVOURITE].into_iter().chain(aqlrt_emulator::targets()).find(suits).unwrap_or(FAVOURITE))
+}

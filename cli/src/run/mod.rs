@@ -1,0 +1,90 @@
+//! `aqlrt run`: one launch from the shell.
+
+mod element;
+mod geometry;
+mod gpu;
+mod launch;
+mod npy;
+mod operand;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use self::geometry::Geometry;
+use self::gpu::Gpu;
+use self::operand::Operand;
+use crate::input::Input;
+use crate::output::{self, counted, printable};
+
+#[derive(clap::Args)]
+#[command(after_help = operand::HELP)]
+pub struct Arguments {
+    /// A code object, an offload bundle or binary, or a HIP program or library
+    file: PathBuf,
+    /// The kernel's name; a C++ name may be given demangled
+    kernel: String,
+    /// The kernel's arguments, as described below
+    #[arg(value_name = "ARGUMENT")]
+    operands: Vec<OsString>,
+    #[command(flatten)]
+    geometry: Geometry,
+    /// Save a result as a .npy file; give this once for each out and inout buffer, in order
+    #[arg(long, value_name = "FILE")]
+    save: Vec<PathBuf>,
+    /// The GPU's index, UUID or PCI address [default: 0]
+    #[arg(long, value_name = "GPU")]
+    device: Option<String>,
+    /// Also accept code built for this related processor, such as gfx1030 on a gfx1032
+    #[arg(long, value_name = "PROCESSOR")]
+    accept: Option<String>,
+    /// Fail if the kernel has not finished after this long
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+}
+
+fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let parse = |(index, word): (usize, &OsString)| {
+        Operand::parse(word)
+            .with_context(|| format!("argument {index} ({:.60})", printable(word.display()).to_string()))
+    };
+    let operands = arguments.operands.iter().enumerate().map(parse).collect::<anyhow::Result<Vec<_>>>()?;
+    let (results, saves) =
+        (operands.iter().filter(|operand| operand.is_result()).count(), arguments.save.len());
+    ensure!(
+        saves == 0 || saves == results,
+        "--save is given {} for {}; give it once for each out and inout buffer",
+        counted(saves, "time"),
+        counted(results, "result")
+    );
+
+    let input = Input::open(&arguments.file)?;
+    let file_name = || printable(arguments.file.display()).to_string();
+    let gpu = Gpu::open(arguments.device.as_deref(), input.bytes(), file_name)?;
+    let device = match &arguments.accept {
+        Some(processor) => gpu.device.accepting(processor)?,
+        None => gpu.device.clone(),
+    };
+    let kernel = device
+        .load(input.bytes())
+        .and_then(|module| module.kernel(&arguments.kernel))
+        .with_context(file_name)?;
+    let grid = arguments.geometry.grid(kernel.info())?;
+    let results = launch::launch(&device, &kernel, grid, &operands, arguments.timeout);
+    gpu.check_contract()?;
+    let results = results?;
+
+    for ((shape, bytes), path) in results.iter().zip(&arguments.save) {
+        npy::save(path, shape, bytes)
+            .with_context(|| format!("cannot write {}", printable(path.display())))?;
+    }
+    output::print(|out| {
+        results.iter().skip(saves).try_for_each(|(shape, bytes)| shape.element.write_line(out, bytes))
+    })
+}
