@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use aqlrt_loader::{KernelDescriptor, UserSgprs};
 use aqlrt_shader::{Dispatch, Launch, Program};
-use bytemuck::{Pod, Zeroable};
 use kfd_sys::aql::hsa_kernel_dispatch_packet_t;
 use kfd_sys::firmware::Stall;
 use kfd_sys::ioctl::*;
@@ -17,29 +17,6 @@ use crate::driver::register_file_bytes;
 use crate::hardware::{LDS_APERTURE, SCRATCH_APERTURE, Stop, require};
 
 const MAX_GROUP_ITEMS: u64 = 1024;
-const USES_DISPATCH_POINTER: u16 = 1 << 1;
-const USES_KERNARG_POINTER: u16 = 1 << 3;
-const WAVE32: u16 = 1 << 10;
-const USES_DYNAMIC_STACK: u16 = 1 << 11;
-const RSRC1_WGP_MODE: u32 = 1 << 29;
-
-/// What the firmware reads at `kernel_object`: "Kernel Descriptor" in LLVM's AMDGPUUsage.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct KernelDescriptor {
-    lds_bytes: u32,
-    private_bytes: u32,
-    pub kernarg_size: u32,
-    reserved0: u32,
-    entry_offset: i64,
-    reserved1: [u32; 5],
-    rsrc3: u32,
-    rsrc1: u32,
-    rsrc2: u32,
-    properties: u16,
-    kernarg_preload: u16,
-    reserved2: u32,
-}
 
 pub(super) enum Prepared {
     Ready(Arc<Grid>),
@@ -47,18 +24,12 @@ pub(super) enum Prepared {
     Refused(Exception),
 }
 
-impl KernelDescriptor {
-    fn lanes(&self, model: &Model) -> u32 {
-        if self.properties & WAVE32 != 0 && !model.is_gfx9() { 32 } else { 64 }
-    }
-
-    /// Whether the registers of a workgroup's waves fit the compute unit, or the pair in WGP mode.
-    fn registers_fit(&self, model: &Model, waves: u32) -> bool {
-        let lanes = self.lanes(model);
-        let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
-        let units = if self.rsrc1 & RSRC1_WGP_MODE != 0 && !model.is_gfx9() { 2 } else { 1 };
-        ((self.rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves <= register_file_bytes(model) * units
-    }
+/// Whether the registers of a workgroup's waves fit the compute unit, or the pair in WGP mode.
+fn registers_fit(kernel: &KernelDescriptor, model: &Model, waves: u32) -> bool {
+    let lanes = kernel.wave_size();
+    let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
+    let units = if kernel.workgroup_processor_mode() && !model.is_gfx9() { 2 } else { 1 };
+    ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves <= register_file_bytes(model) * units
 }
 
 fn sizes(packet: &hsa_kernel_dispatch_packet_t) -> ([u32; 3], [u32; 3]) {
@@ -104,15 +75,15 @@ fn check_silent_errors(
         packet.kernel_object
     );
     let (lds, private) = (packet.group_segment_size, packet.private_segment_size);
-    let least_private = kernel.private_bytes.max((kernel.properties & USES_DYNAMIC_STACK != 0).into());
+    let least_private = kernel.private_segment_fixed_size.max(kernel.uses_dynamic_stack().into());
     require!(
-        lds >= kernel.lds_bytes && private >= least_private,
+        lds >= kernel.group_segment_fixed_size && private >= least_private,
         SegmentTooSmall,
         "the packet gives {lds} bytes of LDS and {private} of scratch; the kernel needs at least {} and {least_private}",
-        kernel.lds_bytes
+        kernel.group_segment_fixed_size
     );
     let kernargs = packet.kernarg_address;
-    if kernel.properties & USES_KERNARG_POINTER != 0 && (kernargs != 0 || kernel.kernarg_size != 0) {
+    if kernel.user_sgprs().contains(UserSgprs::KERNARG_SEGMENT_PTR) && (kernargs != 0 || kernel.kernarg_size != 0) {
         require!(
             kernargs.is_multiple_of(16),
             BadPacket,
@@ -132,13 +103,13 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
     }
     queue.check_unchanged(context)?;
     let kernel: KernelDescriptor = context.pages.read(packet.kernel_object)?;
-    let entry = packet.kernel_object.wrapping_add_signed(kernel.entry_offset);
+    let entry = kernel.entry(packet.kernel_object);
     check_silent_errors(context, &packet, &kernel, entry)?;
 
     let (grid_size, group_size) = sizes(&packet);
-    let lanes = kernel.lanes(model);
+    let lanes = kernel.wave_size();
     let waves = group_size.iter().product::<u32>().div_ceil(lanes);
-    if !kernel.registers_fit(model, waves) {
+    if !registers_fit(&kernel, model, waves) {
         return Ok(Prepared::Refused(Exception(EC_QUEUE_PACKET_DISPATCH_REGISTER_INVALID, Stall::REGISTERS)));
     }
     let wave_bytes = u64::from(packet.private_segment_size) * u64::from(lanes);
@@ -157,10 +128,9 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
         _ => return Ok(Prepared::NeedsScratch(Stall::SCRATCH_WAVE64)),
     };
 
-    let KernelDescriptor { rsrc1, rsrc2, rsrc3, properties, kernarg_preload, .. } = kernel;
     let dispatch = Dispatch {
         gfx_target_version: model.version,
-        program: Program { entry, rsrc1, rsrc2, rsrc3, properties, kernarg_preload },
+        program: Program { entry, rsrc1: kernel.compute_pgm_rsrc1, rsrc2: kernel.compute_pgm_rsrc2, rsrc3: kernel.compute_pgm_rsrc3, properties: kernel.kernel_code_properties, kernarg_preload: kernel.kernarg_preload },
         packet_address: slot_address(context, fetched.index),
         queue_address: Descriptor::address(context),
         kernarg_address: packet.kernarg_address,
@@ -175,10 +145,11 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
         trap_handler: *context.device.trap_handler.lock(),
     };
     let launch = Launch::new(dispatch, &QueueBus::new(context))?;
+    let reads_its_packet = kernel.user_sgprs().contains(UserSgprs::DISPATCH_PTR);
     Ok(Prepared::Ready(Arc::new(Grid::new(
         context,
         launch,
         scratch,
-        properties & USES_DISPATCH_POINTER != 0,
+        reads_its_packet,
     ))))
 }

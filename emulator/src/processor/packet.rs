@@ -1,5 +1,6 @@
 //! An AQL packet, from its fetch to its completion.
 
+use aqlrt_loader::KernelDescriptor;
 use kfd_sys::aql::*;
 use kfd_sys::firmware::Stall;
 use kfd_sys::ioctl::{EC_QUEUE_PACKET_UNSUPPORTED, EC_QUEUE_PACKET_VENDOR_UNSUPPORTED};
@@ -7,7 +8,6 @@ use kfd_sys::pm4::VENDOR_FORMAT_INDIRECT_BUFFER;
 use serde_json::json;
 
 use super::Context;
-use super::dispatch::KernelDescriptor;
 use super::signal::Signal;
 use crate::hardware::{Stop, require};
 

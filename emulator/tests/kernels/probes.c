@@ -1,0 +1,47 @@
+// build: probes.bundle gfx90a,gfx942,gfx1032,gfx1100,gfx1201
+// Kernels that probe the command processor. Their workgroups have 64 items.
+#include <gpuintrin.h>
+
+static unsigned item(void) { return __gpu_block_id(0) * 64 + __gpu_thread_id(0); }
+
+__gpu_kernel void store(unsigned *out, unsigned long value) { out[item()] = value + item(); }
+
+__gpu_kernel void copy(unsigned *out, const unsigned *in) { out[item()] = in[item()]; }
+
+// Sets flags[1], and runs until flags[0] is set.
+__gpu_kernel void spin(volatile unsigned *flags) {
+  flags[1] = 1;
+  while (!flags[0]) {}
+}
+
+__gpu_kernel void spin_on_packet(volatile unsigned *flags) {
+  flags[1] = 1;
+  while (!flags[0]) {}
+  flags[2] = ((const volatile unsigned __attribute__((address_space(4))) *)__builtin_amdgcn_dispatch_ptr())[3];
+}
+
+// No workgroup ends until all have begun.
+__gpu_kernel void meet(unsigned *arrived, unsigned long groups) {
+  if (__gpu_thread_id(0) == 0) __atomic_fetch_add(arrived, 1, __ATOMIC_RELAXED);
+  while (__atomic_load_n(arrived, __ATOMIC_RELAXED) < groups) __builtin_amdgcn_s_sleep(1);
+}
+
+__gpu_kernel void through_scratch(unsigned *out, unsigned long slot) {
+  volatile unsigned array[32];
+  array[slot] = item();
+  out[item()] = array[slot];
+}
+
+__gpu_kernel void through_lds(unsigned *out) {
+  static volatile __gpu_local unsigned shared[64] __attribute__((loader_uninitialized));
+  shared[__gpu_thread_id(0)] = item();
+  out[item()] = shared[__gpu_thread_id(0)];
+}
+
+__gpu_kernel void trap(void) { __builtin_trap(); }
+
+__gpu_kernel void compute(unsigned *out, unsigned long rounds) {
+  unsigned state = item();
+  for (unsigned round = 0; round < rounds; round++) state = (state ^ state >> 7) * 0x9E3779B1 + round;
+  out[item()] = state;
+}

@@ -1,0 +1,15 @@
+//! Drives the emulator through the raw seam. Each rule that it enforces is broken here once.
+#![allow(unsafe_code)]
+
+mod client;
+mod dispatch;
+mod events;
+mod faults;
+mod machine;
+mod memory;
+mod queue;
+mod queue_creation;
+mod rings;
+mod scratch;
+mod sdma;
+mod setup;
