@@ -29,7 +29,8 @@ fn registers_fit(kernel: &KernelDescriptor, model: &Model, waves: u32) -> bool {
     let lanes = kernel.wave_size();
     let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
     let units = if kernel.workgroup_processor_mode() && !model.is_gfx9() { 2 } else { 1 };
-    ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves <= register_file_bytes(model) * units
+    ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves
+        <= register_file_bytes(model) * units
 }
 
 fn sizes(packet: &hsa_kernel_dispatch_packet_t) -> ([u32; 3], [u32; 3]) {
@@ -83,7 +84,9 @@ fn check_silent_errors(
         kernel.group_segment_fixed_size
     );
     let kernargs = packet.kernarg_address;
-    if kernel.user_sgprs().contains(UserSgprs::KERNARG_SEGMENT_PTR) && (kernargs != 0 || kernel.kernarg_size != 0) {
+    if kernel.user_sgprs().contains(UserSgprs::KERNARG_SEGMENT_PTR)
+        && (kernargs != 0 || kernel.kernarg_size != 0)
+    {
         require!(
             kernargs.is_multiple_of(16),
             BadPacket,
@@ -130,7 +133,14 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
 
     let dispatch = Dispatch {
         gfx_target_version: model.version,
-        program: Program { entry, rsrc1: kernel.compute_pgm_rsrc1, rsrc2: kernel.compute_pgm_rsrc2, rsrc3: kernel.compute_pgm_rsrc3, properties: kernel.kernel_code_properties, kernarg_preload: kernel.kernarg_preload },
+        program: Program {
+            entry,
+            rsrc1: kernel.compute_pgm_rsrc1,
+            rsrc2: kernel.compute_pgm_rsrc2,
+            rsrc3: kernel.compute_pgm_rsrc3,
+            properties: kernel.kernel_code_properties,
+            kernarg_preload: kernel.kernarg_preload,
+        },
         packet_address: slot_address(context, fetched.index),
         queue_address: Descriptor::address(context),
         kernarg_address: packet.kernarg_address,
@@ -146,10 +156,5 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
     };
     let launch = Launch::new(dispatch, &QueueBus::new(context))?;
     let reads_its_packet = kernel.user_sgprs().contains(UserSgprs::DISPATCH_PTR);
-    Ok(Prepared::Ready(Arc::new(Grid::new(
-        context,
-        launch,
-        scratch,
-        reads_its_packet,
-    ))))
+    Ok(Prepared::Ready(Arc::new(Grid::new(context, launch, scratch, reads_its_packet))))
 }

@@ -98,7 +98,7 @@ fn a_rectangle_has_each_generations_layout() {
     for (list, pitch_shift) in [("gfx90a", 13), ("gfx1201", 16)] {
         let client = Client::new(list);
         let (queue, from, to) = (Sdma::new(&client), client.page(), client.page());
-        (0..1024).for_each(|word| from.write(u64::from(word) * 4, word));
+        (0..1024u32).for_each(|word| from.write(u64::from(word) * 4, word));
         // Two words by two rows by two slices, from x = 1 with pitches of 8 and 64 words to a dense array.
         let source = command(0x4000_0401, from.address, &[1, 7 << pitch_shift, 63]);
         queue.submit(&[&source, &halves(to.address), &[0, 1 << pitch_shift, 3, 1 | 1 << 16, 1]]);
