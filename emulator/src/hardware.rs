@@ -56,6 +56,8 @@ pub(crate) struct Device {
     pub model: &'static Model,
     pub pages: RwLock<PageTable>,
     pub code: InstructionCache,
+    /// The first words of each kernel that has run since the last invalidation, by address.
+    pub cached_entries: Mutex<HashMap<u64, [u64; 32]>>,
     /// Kernel arguments that L2 has held since the last system-scope acquire, by address.
     pub cached_kernargs: Mutex<HashMap<u64, Vec<u8>>>,
     pub trap_handler: Mutex<Option<TrapHandler>>,
@@ -73,6 +75,7 @@ impl Device {
             config,
             pages: RwLock::default(),
             code: InstructionCache::default(),
+            cached_entries: Mutex::default(),
             cached_kernargs: Mutex::default(),
             trap_handler: Mutex::default(),
             doorbells: OnceLock::new(),
@@ -94,7 +97,7 @@ impl Device {
         if let Some(block) = self.doorbells.get() {
             return Ok(block);
         }
-        let block = HostMemory::allocate(DOORBELL_BLOCK_SIZE)?;
+        let block = HostMemory::allocate("aqlrt-doorbells", DOORBELL_BLOCK_SIZE)?;
         block.words().iter().for_each(|doorbell| doorbell.store(SILENT_DOORBELL, Ordering::Relaxed));
         Ok(self.doorbells.get_or_init(|| Arc::new(block)))
     }
@@ -123,18 +126,20 @@ pub(crate) struct Hardware {
     pub events: Events,
     pub report: Report,
     pub patience: Duration,
+    pub skips_kernels: bool,
     /// Whether `RUNTIME_ENABLE` has turned queue exceptions on.
     pub exceptions_enabled: AtomicBool,
     started: Instant,
 }
 
 impl Hardware {
-    pub fn new(gpus: Vec<Gpu>, report: Report, patience: Duration) -> Self {
+    pub fn new(gpus: Vec<Gpu>, report: Report, patience: Duration, skips_kernels: bool) -> Self {
         Self {
             devices: gpus.into_iter().enumerate().map(|(index, gpu)| Device::new(index, gpu)).collect(),
             events: Events::default(),
             report,
             patience,
+            skips_kernels,
             exceptions_enabled: AtomicBool::new(false),
             started: Instant::now(),
         }
@@ -161,6 +166,13 @@ impl Hardware {
                 self.events.reset(device.gpu_id);
             }
         }
+    }
+
+    /// Ends all work on a GPU, as the driver's recovery from a hang does.
+    pub fn reset(&self, device: &Device) {
+        device.stopped.store(true, Ordering::Release);
+        drop(device.pages.write());
+        self.events.reset(device.gpu_id);
     }
 
     /// Records the allocation behind `address`, which serves as `role`.

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use kfd_sys::topology::TopologyFiles;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
+use parking_lot::Mutex;
 use rustix::process::{Pid, getpid};
 
 use crate::driver::{Driver, OpenFile, Target};
@@ -22,6 +23,8 @@ use crate::{Builder, ConfigError, Counters, Violation};
 pub struct Machine {
     driver: ManuallyDrop<Driver>,
     process: Pid,
+    /// How many calls are still to pass before one fails, and its errno.
+    failure: Mutex<Option<(u64, Errno)>>,
 }
 
 impl Machine {
@@ -51,7 +54,7 @@ impl Machine {
     }
 
     pub(crate) fn from_builder(builder: Builder) -> Self {
-        Self { driver: ManuallyDrop::new(Driver::new(builder)), process: getpid() }
+        Self { driver: ManuallyDrop::new(Driver::new(builder)), process: getpid(), failure: Mutex::new(None) }
     }
 
     /// The contract violations so far, oldest first.
@@ -62,6 +65,35 @@ impl Machine {
     /// What the machine has done so far.
     pub fn counters(&self) -> Counters {
         self.driver.hardware.report.counters()
+    }
+
+    /// Lets `passing` calls through the seam go by, and fails the next with `errno` before it has any effect.
+    /// `close` and `munmap` never fail and do not count.
+    ///
+    /// ```
+    /// use kfd_sys::{DeviceFile, Errno, Os};
+    ///
+    /// let machine = aqlrt_emulator::Machine::new("gfx1100").unwrap();
+    /// machine.fail_call(0, Errno::EMFILE);
+    /// assert_eq!(machine.open(DeviceFile::Kfd), Err(Errno::EMFILE));
+    /// assert!(!machine.cancel_failure());
+    /// ```
+    pub fn fail_call(&self, passing: u64, errno: Errno) {
+        *self.failure.lock() = Some((passing, errno));
+    }
+
+    /// Undoes [`fail_call`](Self::fail_call), and says whether its failure was still to come.
+    pub fn cancel_failure(&self) -> bool {
+        self.failure.lock().take().is_some()
+    }
+
+    /// Resets the GPU at position `gpu`, as the driver does after a hang: its queues run nothing more, and
+    /// the reset event fires. That is no violation.
+    ///
+    /// # Panics
+    /// If the machine has no such GPU.
+    pub fn reset_gpu(&self, gpu: usize) {
+        self.driver.hardware.reset(&self.driver.hardware.devices[gpu]);
     }
 
     /// Writes the topology as a tree of files under `root`, those of denied GPUs included.
@@ -92,6 +124,17 @@ impl Machine {
         self.driver.hardware.report.count(update);
         Ok(())
     }
+
+    /// Counts a call that can be made to fail, and fails it if its turn has come.
+    fn enter(&self, update: impl FnOnce(&mut Counters)) -> Result<(), Errno> {
+        self.count(update)?;
+        let mut failure = self.failure.lock();
+        match failure.take() {
+            Some((0, errno)) => return Err(errno),
+            later => *failure = later.map(|(passing, errno)| (passing - 1, errno)),
+        }
+        Ok(())
+    }
 }
 
 impl std::fmt::Debug for Machine {
@@ -112,12 +155,12 @@ impl Drop for Machine {
 
 impl TopologyFiles for Machine {
     fn read(&self, path: &str) -> io::Result<String> {
-        self.count(|counters| counters.topology_reads += 1)?;
+        self.enter(|counters| counters.topology_reads += 1)?;
         Ok(self.driver.topology().read(path)?)
     }
 
     fn list(&self, path: &str) -> io::Result<Vec<u32>> {
-        self.count(|counters| counters.topology_reads += 1)?;
+        self.enter(|counters| counters.topology_reads += 1)?;
         Ok(self.driver.topology().list(path)?)
     }
 }
@@ -125,7 +168,7 @@ impl TopologyFiles for Machine {
 // SAFETY: device mappings are real mappings of the driver's memory, and all others are the kernel's own.
 unsafe impl Os for Machine {
     fn open(&self, file: DeviceFile) -> Result<RawFd, Errno> {
-        self.count(|counters| counters.file_calls += 1)?;
+        self.enter(|counters| counters.file_calls += 1)?;
         self.driver.open(file)
     }
 
@@ -140,7 +183,7 @@ unsafe impl Os for Machine {
     }
 
     unsafe fn ioctl(&self, fd: RawFd, request: u32, argument: *mut c_void) -> Result<(), Errno> {
-        self.count(|counters| counters.ioctls_by_index[usize::from(request as u8).min(63)] += 1)?;
+        self.enter(|counters| counters.ioctls_by_index[usize::from(request as u8).min(63)] += 1)?;
         let file = self.find_file(fd).ok_or(Errno::EBADF)?;
         // SAFETY: the caller vouches for the argument and every address in it.
         let caller = unsafe { Caller::new() };
@@ -149,15 +192,16 @@ unsafe impl Os for Machine {
 
     unsafe fn mmap(&self, request: Mmap) -> Result<u64, Errno> {
         let anonymous = request.flags & libc::MAP_ANONYMOUS != 0;
-        if let Err(errno) = self.count(|counters| counters.mapping_calls += 1) {
+        if anonymous && self.is_inherited() {
             // SAFETY: the caller owns any range that this replaces.
-            return if anonymous { unsafe { system::mmap(request) } } else { Err(errno) };
+            return unsafe { system::mmap(request) };
         }
+        self.enter(|counters| counters.mapping_calls += 1)?;
         let file = if anonymous { None } else { self.find_file(request.fd) };
         let target = file.map(|file| self.driver.mmap_target(file, &request)).transpose()?;
         let replaced = if request.flags & libc::MAP_FIXED == 0 { 0 } else { request.length };
         // SAFETY: the caller owns any range that this replaces, and the advice is about the new mapping.
-        self.driver.change_cpu_mappings(request.address, replaced, || unsafe {
+        self.driver.change_cpu_mappings(request.address, replaced, false, || unsafe {
             match &target {
                 None => system::mmap(request),
                 Some(Target::Memory(memory)) => memory.alias(request),
@@ -173,13 +217,15 @@ unsafe impl Os for Machine {
         // SAFETY: the caller owns the range.
         let unmap = || unsafe { system::munmap(address, length) };
         match self.count(|counters| counters.mapping_calls += 1) {
-            Ok(()) => self.driver.change_cpu_mappings(address, length, unmap),
+            Ok(()) => self.driver.change_cpu_mappings(address, length, true, unmap),
             Err(_) => unmap(),
         }
     }
 
     unsafe fn madvise(&self, address: u64, length: u64, advice: c_int) -> Result<(), Errno> {
-        let _ = self.count(|counters| counters.mapping_calls += 1);
+        if !self.is_inherited() {
+            self.enter(|counters| counters.mapping_calls += 1)?;
+        }
         // SAFETY: the caller owns the range.
         unsafe { system::madvise(address, length, advice) }
     }

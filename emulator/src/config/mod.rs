@@ -164,6 +164,7 @@ pub struct Builder {
     pub(crate) kernel: Kernel,
     pub(crate) threads: Option<usize>,
     pub(crate) patience: Duration,
+    pub(crate) skips_kernels: bool,
     pub(crate) recording: Option<Box<dyn Write + Send>>,
     pub(crate) on_violation: Option<ViolationHook>,
 }
@@ -175,6 +176,7 @@ impl Default for Builder {
             kernel: Kernel { present: true, no_access: false, minor_version: 17, exact_save_area: false },
             threads: None,
             patience: Duration::from_secs(10),
+            skips_kernels: std::env::var_os("AQLRT_EMULATE_SKIP_KERNELS").is_some_and(|value| value == "1"),
             recording: None,
             on_violation: None,
         }
@@ -229,6 +231,13 @@ impl Builder {
         self
     }
 
+    /// Completes dispatches without running or checking them, for timing the host's side alone, and says so on
+    /// stderr. `AQLRT_EMULATE_SKIP_KERNELS=1` does this for every machine.
+    pub fn skip_kernels(mut self) -> Self {
+        self.skips_kernels = true;
+        self
+    }
+
     /// Writes what the driver and firmware are given to `sink`, one JSON object a line.
     pub fn record(mut self, sink: impl Write + Send + 'static) -> Self {
         self.recording = Some(Box::new(sink));
@@ -245,6 +254,12 @@ impl Builder {
     pub fn build(self) -> Result<Machine, ConfigError> {
         if self.gpus.len() > MAX_GPUS {
             return Err(ConfigError::TooManyGpus(self.gpus.len()));
+        }
+        if self.skips_kernels {
+            let _ = writeln!(
+                std::io::stderr(),
+                "aqlrt emulator: kernels are skipped, so their results are wrong"
+            );
         }
         Ok(Machine::from_builder(self))
     }

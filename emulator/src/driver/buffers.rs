@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kfd_sys::ioctl::*;
 use kfd_sys::{Errno, Mmap, PAGE_SIZE};
 
+use super::dmabuf::Origin;
 use super::files::MmapKind;
 use super::process::{LAST_ADDRESS, Process};
 use super::{Driver, OpenFile, check};
@@ -20,6 +21,7 @@ const RESERVED_VRAM: u64 = 8 << 20;
 const AVAILABILITY_UNIT: u64 = 2 << 20;
 
 pub(super) struct Buffer {
+    /// The GPU that allocated the memory.
     pub owner: usize,
     pub address: u64,
     /// As given, but with only the kind of memory that the driver chose.
@@ -27,6 +29,13 @@ pub(super) struct Buffer {
     pub memory: Arc<HostMemory>,
     /// One bit for each GPU that has it mapped.
     mapped: u64,
+    pub imported: bool,
+}
+
+impl Buffer {
+    pub fn new(owner: &Device, address: u64, flags: AllocFlags, memory: Arc<HostMemory>) -> Self {
+        Self { owner: owner.index, address, flags, memory, mapped: 0, imported: false }
+    }
 }
 
 pub(super) struct Buffers {
@@ -60,7 +69,7 @@ impl Buffers {
         self.by_handle.get(&handle)
     }
 
-    fn insert(&mut self, device: &Device, buffer: Buffer) -> u64 {
+    pub fn insert(&mut self, device: &Device, buffer: Buffer) -> u64 {
         self.account(&buffer, u64::wrapping_add);
         let first = u64::from(device.gpu_id) << 32;
         let handle = self.free_handles.range(first..first + (1 << 32)).next().copied().unwrap_or_else(|| {
@@ -80,7 +89,8 @@ impl Buffers {
     }
 
     fn account(&mut self, buffer: &Buffer, apply: fn(u64, u64) -> u64) {
-        let (usage, bytes) = (&mut self.usage[buffer.owner], buffer.memory.bytes());
+        let usage = &mut self.usage[buffer.owner];
+        let bytes = if buffer.imported { 0 } else { buffer.memory.bytes() };
         if buffer.flags.contains(AllocFlags::VRAM) {
             usage.vram_bytes = apply(usage.vram_bytes, bytes);
             usage.rounded_vram_bytes =
@@ -137,6 +147,7 @@ impl Driver {
             );
         }
         let kind = KINDS.into_iter().find(|&kind| flags.contains(kind)).ok_or(Errno::EINVAL)?;
+        let flags = flags.difference(AllocFlags::from_iter(KINDS)) | kind;
         let bytes = args.size.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::EINVAL)?;
         check(process.buffers.has_room(device, kind, bytes), Errno::ENOMEM)?;
         let memory = match kind {
@@ -150,17 +161,10 @@ impl Driver {
             }
             _ => {
                 check(kind != AllocFlags::MMIO_REMAP || args.size == PAGE_SIZE, Errno::EINVAL)?;
-                Arc::new(HostMemory::allocate(bytes)?)
+                Arc::new(HostMemory::allocate(&Origin { gpu_id: device.gpu_id, flags }.file_name(), bytes)?)
             }
         };
-        let flags = flags.difference(AllocFlags::from_iter(KINDS)) | kind;
-        let buffer = Buffer {
-            owner: device.index,
-            address: args.va_addr,
-            flags,
-            memory: Arc::clone(&memory),
-            mapped: 0,
-        };
+        let buffer = Buffer::new(device, args.va_addr, flags, Arc::clone(&memory));
         args.handle = process.buffers.insert(device, buffer);
         args.mmap_offset = match kind {
             AllocFlags::MMIO_REMAP => MmapKind::Mmio.offset(device.gpu_id),
@@ -169,7 +173,7 @@ impl Driver {
         if kind == AllocFlags::USERPTR {
             self.user_pages.lock().insert(args.handle, &memory);
         }
-        self.hardware.report.count(|counters| counters.live_buffers += 1);
+        self.count_buffers(&process.buffers);
         Ok(())
     }
 
@@ -180,7 +184,7 @@ impl Driver {
         if let Some(buffer) = buffers.remove(args.handle) {
             self.user_pages.lock().remove(args.handle, &buffer.memory);
         }
-        self.hardware.report.count(|counters| counters.live_buffers -= 1);
+        self.count_buffers(buffers);
         Ok(())
     }
 
@@ -191,14 +195,13 @@ impl Driver {
     ) -> Result<(), Errno> {
         let gpu_ids = gpu_list(args.device_ids_array_ptr, args.n_devices, args.n_success, caller)?;
         let mut process = self.process.lock();
-        let owner = self.device((args.handle >> 32) as u32)?;
-        process.bind(owner, Errno::ENODEV)?;
+        process.bind(self.device((args.handle >> 32) as u32)?, Errno::ENODEV)?;
         for gpu_id in gpu_ids {
             let device = self.device(gpu_id)?;
             process.bind(device, Errno::ENODEV)?;
             let buffer = process.buffers.by_handle.get_mut(&args.handle).ok_or(Errno::ENOMEM)?;
             if buffer.mapped & 1 << device.index == 0 {
-                attach(args.handle, buffer, owner, device)?;
+                attach(args.handle, buffer, &self.hardware.devices[buffer.owner], device)?;
             }
             args.n_success += 1;
         }
@@ -246,7 +249,7 @@ impl Driver {
         let process = self.process.lock();
         let index = request.offset.checked_sub(render_offset(0)).ok_or(Errno::EINVAL)? / PAGE_SIZE;
         let handle = u64::from(device.gpu_id) << 32 | u64::from(u32::try_from(index).or(Err(Errno::EINVAL))?);
-        let buffer = process.buffers.get(handle).ok_or(Errno::EINVAL)?;
+        let buffer = process.buffers.get(handle).filter(|buffer| !buffer.imported).ok_or(Errno::EINVAL)?;
         check(request.length <= buffer.memory.bytes(), Errno::EINVAL)?;
         check(process.bindings[device.index].render_file == Some(file), Errno::EACCES)?;
         check(!buffer.flags.contains(AllocFlags::USERPTR), Errno::EPERM)?;
@@ -256,6 +259,14 @@ impl Driver {
             self.violate(device, Rule::HiddenVramMapped, &detail);
         }
         Ok(Arc::clone(&buffer.memory))
+    }
+
+    pub(super) fn count_buffers(&self, buffers: &Buffers) {
+        self.hardware.report.count(|counters| {
+            counters.live_buffers = buffers.by_handle.len() as u64;
+            counters.vram_bytes = buffers.usage.iter().map(|usage| usage.vram_bytes).sum();
+            counters.host_bytes = buffers.host_bytes;
+        });
     }
 
     pub(super) fn violate(&self, device: &Device, rule: Rule, detail: &str) {

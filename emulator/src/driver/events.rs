@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::files::MmapKind;
 use super::{Driver, check};
 use crate::memory::{Caller, Fault, HostMemory};
+use crate::report::Report;
 
 const PAGE_BYTES: u64 = KFD_SIGNAL_EVENT_LIMIT as u64 * 8;
 const UNSIGNALED: u64 = u64::MAX;
@@ -151,7 +152,10 @@ impl Events {
         args.event_page_offset = 0;
         if [KFD_IOC_EVENT_SIGNAL, KFD_IOC_EVENT_DEBUG_EVENT].contains(&args.event_type) {
             if state.page.is_none() {
-                state.install_page(Arc::new(HostMemory::allocate(PAGE_BYTES)?), UNMAPPED_SLOTS);
+                state.install_page(
+                    Arc::new(HostMemory::allocate("aqlrt-events", PAGE_BYTES)?),
+                    UNMAPPED_SLOTS,
+                );
             }
             state.search_from = state.first_free(state.search_from.max(1));
             check(state.search_from < state.slots, Errno::ENOSPC)?;
@@ -217,6 +221,7 @@ impl Events {
         args: &mut kfd_ioctl_wait_events_args,
         caller: Caller,
         has_ages: bool,
+        report: &Report,
     ) -> Result<(), Errno> {
         args.wait_result = KFD_IOC_WAIT_RESULT_FAIL;
         let mut entries: Vec<kfd_event_data> = caller.read_array(args.events_ptr, args.num_events)?;
@@ -229,6 +234,7 @@ impl Events {
         state.next_waiter += 1;
         let (id, wake) = (state.next_waiter, Arc::new(Condvar::new()));
         let activated = state.enlist(id, &entries, has_ages)?;
+        let sleeps = args.timeout != 0 && !is_complete(&activated);
         state.waiters.insert(id, Waiter { activated, lost_an_event: false, wake: Arc::clone(&wake) });
         let keeps_waiting = |state: &mut State| {
             state
@@ -254,6 +260,7 @@ impl Events {
             }
         }
         drop(state);
+        report.count(|counters| counters.wake_ups += u64::from(sleeps));
         check(!waiter.lost_an_event, Errno::EIO)?;
         args.wait_result = if complete { KFD_IOC_WAIT_RESULT_COMPLETE } else { KFD_IOC_WAIT_RESULT_TIMEOUT };
         if complete { caller.write(args.events_ptr, &entries) } else { Ok(()) }

@@ -99,15 +99,21 @@ impl Driver {
             device.doorbells().cloned()
         } else {
             check(kind == MmapKind::Mmio as u64 && length == PAGE_SIZE, Errno::EINVAL)?;
-            HostMemory::allocate(PAGE_SIZE).map(Arc::new)
+            HostMemory::allocate("aqlrt-registers", PAGE_SIZE).map(Arc::new)
         }
     }
 
-    /// Runs `change`, which replaces or removes the CPU's mappings of a range.
+    /// Runs `change`, which replaces or removes the CPU's mappings of a range, and says which with `unmaps`.
     ///
     /// As in `amdgpu_amdkfd_evict_userptr`, GPUs stand still meanwhile if they can reach the range, and
     /// afterwards fault on a buffer that has lost its pages.
-    pub fn change_cpu_mappings<T>(&self, address: u64, length: u64, change: impl FnOnce() -> T) -> T {
+    pub fn change_cpu_mappings<T>(
+        &self,
+        address: u64,
+        length: u64,
+        unmaps: bool,
+        change: impl FnOnce() -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
         let affected =
             if length == 0 { Vec::new() } else { self.user_pages.lock().overlapping(address, length) };
         if affected.is_empty() {
@@ -116,7 +122,10 @@ impl Driver {
         let _still: Vec<_> = self.hardware.devices.iter().map(|device| device.pages.write()).collect();
         affected.iter().for_each(|memory| memory.withdraw());
         let result = change();
-        affected.iter().for_each(|memory| memory.restore());
+        // What another thread maps into a hole is not the buffer's.
+        if !unmaps || result.is_err() {
+            affected.iter().for_each(|memory| memory.restore());
+        }
         result
     }
 }

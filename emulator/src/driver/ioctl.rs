@@ -39,6 +39,9 @@ indices! {
     MAP_MEMORY = AMDKFD_IOC_MAP_MEMORY_TO_GPU,
     UNMAP_MEMORY = AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU,
     SET_CU_MASK = AMDKFD_IOC_SET_CU_MASK,
+    GET_DMABUF_INFO = AMDKFD_IOC_GET_DMABUF_INFO,
+    IMPORT_DMABUF = AMDKFD_IOC_IMPORT_DMABUF,
+    EXPORT_DMABUF = AMDKFD_IOC_EXPORT_DMABUF,
     SVM = AMDKFD_IOC_SVM,
     SET_XNACK_MODE = AMDKFD_IOC_SET_XNACK_MODE,
     AVAILABLE_MEMORY = AMDKFD_IOC_AVAILABLE_MEMORY,
@@ -110,6 +113,9 @@ impl Driver {
             MAP_MEMORY => call.serve(|args| self.map(args, caller)),
             UNMAP_MEMORY => call.serve(|args| self.unmap(args, caller)),
             AVAILABLE_MEMORY if minor >= 9 => call.serve(|args| self.available_memory(args)),
+            EXPORT_DMABUF if minor >= 12 => call.serve(|args| self.export_dmabuf(args)),
+            GET_DMABUF_INFO => call.serve(|args| self.dmabuf_info(args, caller)),
+            IMPORT_DMABUF => call.serve(|args| self.import_dmabuf(args, caller)),
             SVM if minor >= 5 => call.serve(|_: &mut kfd_ioctl_svm_args| Err(Errno::EPERM)),
 
             CREATE_QUEUE => call.serve(|args| self.create_queue(args, caller)),
@@ -123,7 +129,9 @@ impl Driver {
             }
             SET_EVENT => call.serve(|args: &mut kfd_ioctl_set_event_args| events.set(args.event_id)),
             RESET_EVENT => call.serve(|args: &mut kfd_ioctl_reset_event_args| events.clear(args.event_id)),
-            WAIT_EVENTS => call.serve(|args| events.wait(args, caller, minor >= MINOR_WITH_EVENT_AGE)),
+            WAIT_EVENTS => call.serve(|args| {
+                events.wait(args, caller, minor >= MINOR_WITH_EVENT_AGE, &self.hardware.report)
+            }),
             _ => Err(Errno::ENOTTY),
         }
     }

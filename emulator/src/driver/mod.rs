@@ -1,6 +1,7 @@
 //! The software KFD. It follows `drivers/gpu/drm/amd/amdkfd` of Linux 6.12, whose functions the comments name.
 
 mod buffers;
+mod dmabuf;
 mod drm;
 mod events;
 mod files;
@@ -38,7 +39,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub fn new(builder: Builder) -> Self {
         let report = Report::new(builder.recording, builder.on_violation);
-        let hardware = Arc::new(Hardware::new(builder.gpus, report, builder.patience));
+        let hardware = Arc::new(Hardware::new(builder.gpus, report, builder.patience, builder.skips_kernels));
         Self {
             kernel: builder.kernel,
             scheduler: Scheduler::new(Arc::clone(&hardware), builder.threads),

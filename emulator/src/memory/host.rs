@@ -2,12 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use kfd_sys::{Errno, Mmap, PAGE_SIZE};
-use rustix::mm;
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::futex;
+use rustix::{fs, mm};
 
 /// The real kernel's memory calls.
 pub(crate) mod system {
@@ -50,25 +54,47 @@ pub(crate) mod system {
 pub(crate) struct HostMemory {
     address: u64,
     bytes: u64,
-    owned: bool,
+    /// The memfd behind memory that the driver owns. Pages that the process lent have none.
+    file: Option<OwnedFd>,
     /// Cleared when the process unmaps pages that it had lent.
     present: AtomicBool,
 }
 
 impl HostMemory {
-    /// Zeroed pages that cost nothing until they are touched.
-    pub fn allocate(bytes: u64) -> Result<Self, Errno> {
+    /// Zeroed pages that cost nothing until they are touched. `name` shows in every process that has the file.
+    pub fn allocate(name: &str, bytes: u64) -> Result<Self, Errno> {
+        let create = || {
+            let file = fs::memfd_create(name, fs::MemfdFlags::CLOEXEC | fs::MemfdFlags::ALLOW_SEALING)?;
+            fs::ftruncate(&file, bytes)?;
+            fs::fcntl_add_seals(&file, fs::SealFlags::SHRINK | fs::SealFlags::GROW)?;
+            Ok::<_, rustix::io::Errno>(file)
+        };
+        Self::share(create().or(Err(Errno::ENOMEM))?.as_fd())
+    }
+
+    /// Maps the whole of a file that [`allocate`](Self::allocate) made, in this process or another.
+    pub fn share(file: BorrowedFd<'_>) -> Result<Self, Errno> {
+        if !fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(fs::SealFlags::SHRINK)) {
+            return Err(Errno::EINVAL);
+        }
+        let bytes = fs::fstat(file).map_err(system::errno)?.st_size as u64;
+        let file = fcntl_dupfd_cloexec(file, first_spare_descriptor()).or(Err(Errno::ENOMEM))?;
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
         let request = Mmap {
             address: 0,
             length: bytes,
-            protection: libc::PROT_READ | libc::PROT_WRITE,
-            flags: libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
-            fd: -1,
+            protection,
+            flags: libc::MAP_SHARED,
+            fd: file.as_raw_fd(),
             offset: 0,
         };
         // SAFETY: the kernel picks an unused address.
         let address = unsafe { system::mmap(request) }?;
-        Ok(Self { address, bytes, owned: true, present: AtomicBool::new(true) })
+        Ok(Self { address, bytes, file: Some(file), present: AtomicBool::new(true) })
+    }
+
+    pub fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(AsFd::as_fd)
     }
 
     pub fn address(&self) -> u64 {
@@ -108,29 +134,26 @@ impl HostMemory {
     /// # Safety
     /// With `MAP_FIXED`, the caller owns the range that is replaced.
     pub unsafe fn alias(&self, request: Mmap) -> Result<u64, Errno> {
-        if !self.owned || request.length > self.bytes {
-            return Err(Errno::EINVAL);
-        }
-        let placement = request.flags & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE);
-        let flags = placement | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let length = request.length as usize;
-        // SAFETY: the caller owns any range that is replaced, and the later calls touch only the new one.
-        // With an old size of 0, `mremap` leaves its source in place.
-        unsafe {
-            let target =
-                system::mmap(Mmap { protection: libc::PROT_NONE, flags, fd: -1, offset: 0, ..request })?;
-            mm::mremap_fixed(self.address as _, 0, length, mm::MremapFlags::MAYMOVE, target as _)
-                .map_err(system::errno)?;
-            let protection = mm::MprotectFlags::from_bits_retain(request.protection as u32);
-            mm::mprotect(target as _, length, protection).map_err(system::errno)?;
-            Ok(target)
-        }
+        let fd = self.file().filter(|_| request.length <= self.bytes).ok_or(Errno::EINVAL)?.as_raw_fd();
+        // SAFETY: the caller owns any range that this replaces.
+        unsafe { system::mmap(Mmap { fd, offset: 0, ..request }) }
     }
+}
+
+/// A real buffer costs a process no descriptor. So the limit on them is raised as far as it goes, and
+/// buffers keep clear of the numbers that `select` can handle.
+fn first_spare_descriptor() -> RawFd {
+    static FIRST: LazyLock<RawFd> = LazyLock::new(|| {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
+        if raised && maximum.is_none_or(|maximum| maximum >= 4096) { 1024 } else { 3 }
+    });
+    *FIRST
 }
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if self.owned {
+        if self.file.is_some() {
             // SAFETY: this value made the mapping, and no borrow of it is left.
             let _ = unsafe { system::munmap(self.address, self.bytes) };
         }
@@ -208,12 +231,19 @@ impl Caller {
         usable
     }
 
+    /// `fget`: a descriptor of the driver's own for a file that the process names by number.
+    pub fn file(self, fd: u32) -> Result<OwnedFd, Errno> {
+        let fd = RawFd::try_from(fd).or(Err(Errno::EBADF))?;
+        // SAFETY: the descriptor is only duplicated, which fails if it is not open.
+        fcntl_dupfd_cloexec(unsafe { BorrowedFd::borrow_raw(fd) }, 0).map_err(system::errno)
+    }
+
     /// `get_user_pages`: lets GPUs use whole pages of the process's own memory.
     pub fn lend(self, address: u64, bytes: u64) -> Result<HostMemory, Errno> {
         if !address.is_multiple_of(PAGE_SIZE) || !is_writable(address, bytes) {
             return Err(Errno::EFAULT);
         }
-        Ok(HostMemory { address, bytes, owned: false, present: AtomicBool::new(true) })
+        Ok(HostMemory { address, bytes, file: None, present: AtomicBool::new(true) })
     }
 
     fn pointer(address: u64) -> Result<*mut c_void, Errno> {

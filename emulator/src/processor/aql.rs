@@ -202,6 +202,10 @@ impl AqlQueue {
             Kind::Barrier(condition) => return Ok(condition.is_met(context)?.then_some(None)),
             Kind::Pm4 => return pm4::run(context, &packet.words).map(|()| Some(None)),
             Kind::Unsupported(exception) => self.fail(context, packet, *exception)?,
+            Kind::Dispatch if context.hardware.skips_kernels => {
+                context.hardware.report.count(|counters| counters.dispatches += 1);
+                return Ok(Some(None));
+            }
             Kind::Dispatch => match dispatch::prepare(context, descriptor, packet)? {
                 Prepared::Ready(grid) => {
                     if grid.uses_scratch() && descriptor.lends_scratch_once() {

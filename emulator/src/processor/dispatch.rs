@@ -96,6 +96,12 @@ fn check_silent_errors(
         context.check_executable("kernel arguments", kernargs)?;
     }
     context.hardware.record_buffer(context.pages, "code", entry);
+    let code = context.pages.read(entry)?;
+    require!(
+        *context.device.cached_entries.lock().entry(entry).or_insert(code) == code,
+        StaleCode,
+        "other code has run at {entry:#x}, and the instruction cache was not invalidated since"
+    );
     Ok(())
 }
 

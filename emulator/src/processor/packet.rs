@@ -56,7 +56,6 @@ pub(super) fn is_published(context: Context<'_>, index: u64) -> Result<bool, Sto
 impl Packet {
     pub fn fetch(context: Context<'_>, index: u64) -> Result<Self, Stop> {
         let words: RawPacket = context.pages.read(slot_address(context, index))?;
-        context.hardware.report.count(|counters| counters.packets += 1);
         context.hardware.report.record("packet", || {
             json!({"queue": context.queue.id, "index": index, "words": bytemuck::cast::<_, [u32; 16]>(words)})
         });
@@ -65,6 +64,11 @@ impl Packet {
             let detail = format!("the header {:#06x} of packet {index} uses reserved bits", words[0] as u16);
             return Err(Stop::Violation(crate::Rule::BadPacket, detail));
         };
+        context.hardware.report.count(|counters| {
+            counters.packets += 1;
+            counters.acquire_fences[header.acquire as usize] += 1;
+            counters.release_fences[header.release as usize] += 1;
+        });
         let dependency = |&handle: &u64| Signal::new(context, "dependency signal", handle);
         let dependencies = || {
             words[1..6].iter().filter_map(|handle| dependency(handle).transpose()).collect::<Result<_, _>>()
@@ -88,7 +92,7 @@ impl Packet {
             _ => Signal::new(context, "completion signal", words[7])?,
         };
         let mut packet = Self { index, words, kind, header, completion, kernargs: Vec::new() };
-        if let Kind::Dispatch = packet.kind {
+        if matches!(packet.kind, Kind::Dispatch) && !context.hardware.skips_kernels {
             // Whatever is wrong with the addresses comes out at the launch.
             let descriptor = context.pages.read::<KernelDescriptor>(packet.as_dispatch().kernel_object);
             let bytes = descriptor.map_or(0, |descriptor| descriptor.kernarg_size.min(WATCHED_KERNARG_BYTES));

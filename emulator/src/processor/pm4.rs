@@ -62,6 +62,7 @@ fn acquire_memory(context: Context<'_>, command: &[u32]) -> Result<(), Stop> {
     );
     if command[control] & instruction_cache != 0 && command[2..4] != [0, 0] {
         context.device.code.invalidate();
+        context.device.cached_entries.lock().clear();
         context.hardware.report.count(|counters| counters.code_invalidations += 1);
     }
     Ok(())

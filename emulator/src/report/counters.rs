@@ -15,6 +15,10 @@ pub struct Counters {
     pub mapping_calls: u64,
     /// AQL packets fetched.
     pub packets: u64,
+    /// Their acquire fences, by `kfd_sys::aql::Scope`: none, agent and system.
+    pub acquire_fences: [u64; 3],
+    /// Their release fences, likewise.
+    pub release_fences: [u64; 3],
     /// Kernel dispatches launched.
     pub dispatches: u64,
     /// SDMA commands run, padding aside.
@@ -29,6 +33,12 @@ pub struct Counters {
     pub wave_instructions: u64,
     /// Buffers allocated and not yet freed.
     pub live_buffers: u64,
+    /// The bytes of VRAM in those buffers, on all GPUs.
+    pub vram_bytes: u64,
+    /// The bytes of host memory in them.
+    pub host_bytes: u64,
+    /// Calls of `WAIT_EVENTS` that slept and have woken, by an event or by their timeout.
+    pub wake_ups: u64,
     /// Queues created and not yet destroyed.
     pub live_queues: u64,
 }
@@ -40,6 +50,8 @@ impl Counters {
         file_calls: 0,
         mapping_calls: 0,
         packets: 0,
+        acquire_fences: [0; 3],
+        release_fences: [0; 3],
         dispatches: 0,
         sdma_commands: 0,
         doorbells: 0,
@@ -47,6 +59,9 @@ impl Counters {
         code_invalidations: 0,
         wave_instructions: 0,
         live_buffers: 0,
+        vram_bytes: 0,
+        host_bytes: 0,
+        wake_ups: 0,
         live_queues: 0,
     };
 

@@ -67,7 +67,9 @@ rules! {
     MissingCacheCommand = "missing-cache-command",
     /// An atomic operation was sent over a link that does not carry it.
     NoPcieAtomics = "no-pcie-atomics",
-    /// A kernel did something that corrupts state on a card, such as running stale code.
+    /// A kernel's code changed after it had run, and the instruction cache was not invalidated.
+    StaleCode = "stale-code",
+    /// A kernel did something that corrupts state on a card, such as overrunning its scratch.
     BadKernel = "bad-kernel",
     /// An instruction is illegal, or one that the emulator lacks.
     UnknownInstruction = "unknown-instruction",

@@ -19,7 +19,7 @@ pub const PUBLIC_VRAM: u32 = 0xF000_0001;
 
 pub const TARGETS: [&str; 5] = ["gfx90a", "gfx942", "gfx1032", "gfx1100", "gfx1201"];
 /// How long a test waits before it gives up.
-const TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn without(flags: u32, removed: AllocFlags) -> u32 {
     flags & !removed.bits()

@@ -222,6 +222,6 @@ fn new_code_at_an_old_address_needs_an_invalidation() {
 
         kernels.image.write(old, kernels.image.read::<[u64; 32]>(kernels.entry("copy")));
         bench.queue.submit(packet);
-        bench.client.await_violation(Rule::BadKernel);
+        bench.client.await_violation(Rule::StaleCode);
     }
 }

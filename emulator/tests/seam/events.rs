@@ -63,7 +63,8 @@ fn an_event_with_no_sleeper_stays_set_for_one_waiter() {
     let event_id = client.event();
     assert!(client.poll(event_id, 1).is_none(), "a timeout is no error");
     client.kfd.set_event(event_id).unwrap();
-    assert!(client.poll(event_id, 0).is_some() && client.poll(event_id, 0).is_none());
+    assert!(client.poll(event_id, 1).is_some() && client.poll(event_id, 0).is_none());
+    assert_eq!(client.machine.counters().wake_ups, 1);
     client.kfd.set_event(event_id).unwrap();
     client.call(kfd_ioctl_reset_event_args { event_id, pad: 0 }).unwrap();
     assert!(client.poll(event_id, 0).is_none());

@@ -99,6 +99,7 @@ fn a_launch_is_counted_and_makes_no_call() {
     let after = bench.client.machine.counters();
     assert_eq!(after.system_calls(), before.system_calls());
     assert_eq!((after.doorbells, after.packets, after.dispatches, after.live_queues), (1, 1, 1, 1));
+    assert_eq!((after.acquire_fences, after.release_fences), ([0, 0, 1], [0, 0, 1]));
     assert_eq!(after.ioctls_of::<kfd_ioctl_alloc_memory_of_gpu_args>(), after.live_buffers);
 }
 
@@ -178,4 +179,37 @@ fn a_session_has_the_files_and_collects_violations() {
         matches!(&violations[..], [line] if line.contains(Rule::HiddenVramMapped.name())),
         "{violations:?}"
     );
+}
+
+#[test]
+fn the_chosen_call_fails_once_and_has_no_effect() {
+    let client = Client::bound("gfx1100");
+    client.machine.fail_call(1, Errno::ENOMEM);
+    assert_eq!(client.allocate(4096, GTT).unwrap_err(), Errno::ENOMEM);
+    client.allocate(4096, GTT).unwrap();
+    assert_eq!((client.machine.counters().host_bytes, client.machine.cancel_failure()), (4096, false));
+    client.machine.fail_call(1, Errno::EINTR);
+    client.kfd.version().unwrap();
+    assert!(client.machine.cancel_failure());
+}
+
+#[test]
+fn a_reset_ends_a_kernel_and_is_no_violation() {
+    let bench = Bench::new("gfx1100");
+    let done = bench.start_spinning(bench.packet("spin", 0));
+    bench.client.machine.reset_gpu(0);
+    bench.out.write(0, 1u32);
+    assert_eq!(
+        bench.client.await_event(bench.client.reset_event).hw_exception_data().gpu_id,
+        bench.client.id
+    );
+    pause();
+    assert_eq!((done.value(), bench.client.machine.violations()), (1, vec![]));
+}
+
+#[test]
+fn skipped_kernels_complete_without_running() {
+    let bench = Bench::on(Client::build("gfx1100".parse::<Builder>().unwrap().skip_kernels()), |plan| plan);
+    bench.run(bench.packet("spin", 0));
+    assert_eq!((bench.out.read::<u32>(4), bench.client.machine.counters().dispatches), (0, 1));
 }

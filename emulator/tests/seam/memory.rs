@@ -1,10 +1,13 @@
 //! Allocating, mapping and freeing buffers.
 
+use std::os::fd::{FromRawFd, OwnedFd};
+
 use aqlrt_emulator::Rule;
 use kfd_sys::ioctl::*;
 use kfd_sys::{DeviceFile, Errno, OpenFile};
 
 use crate::client::*;
+use crate::queue::Bench;
 
 fn map(client: &Client, buffer: Buffer, gpu: usize) -> Result<(), Errno> {
     client.kfd.map(buffer.handle, client.gpus[gpu].0).map_err(|error| error.errno)
@@ -146,4 +149,45 @@ fn a_violation_before_the_reset_event_exists_still_fires_it() {
     let client = Client::bound("gfx1100");
     client.allocate(8192, GTT | AllocFlags::AQL_QUEUE_MEM.bits()).unwrap();
     client.with_events().await_violation(Rule::NotEmulated);
+}
+
+#[test]
+fn a_dmabuf_shares_a_buffer_with_another_machine_and_outlives_its_owner() {
+    let exporter = Client::bound("gfx1100");
+    let export = |buffer: Buffer| {
+        exporter.call(kfd_ioctl_export_dmabuf_args {
+            handle: buffer.handle,
+            flags: libc::O_CLOEXEC as u32,
+            dmabuf_fd: 0,
+        })
+    };
+    assert_eq!(export(exporter.page()), Err(Errno::EPERM));
+    let original = exporter.buffer(8192, without(PUBLIC_VRAM, AllocFlags::WRITABLE));
+    original.write(4096, 41u32);
+    let dmabuf_fd = export(original).unwrap().dmabuf_fd;
+    // SAFETY: the driver has just made the descriptor for this caller.
+    let _file = unsafe { OwnedFd::from_raw_fd(dmabuf_fd as i32) };
+
+    let bench = Bench::new("gfx1100");
+    let (client, vram_before) = (&bench.client, bench.client.machine.counters().vram_bytes);
+    let describe =
+        |dmabuf_fd| client.call(kfd_ioctl_get_dmabuf_info_args { dmabuf_fd, ..Default::default() });
+    let info = describe(dmabuf_fd).unwrap();
+    assert_eq!((info.size, info.gpu_id, info.flags), (8192, client.id, 0x2000_0001));
+    assert_eq!(
+        [describe(client.kfd.fd() as u32), describe(u32::MAX)],
+        [Err(Errno::EINVAL), Err(Errno::EBADF)]
+    );
+    let va_addr = client.reserve(8192);
+    let import = client
+        .call(kfd_ioctl_import_dmabuf_args { va_addr, handle: 0, gpu_id: client.id, dmabuf_fd })
+        .unwrap();
+    client.kfd.map(import.handle, client.id).unwrap();
+    assert_eq!(client.machine.counters().vram_bytes, vram_before);
+
+    bench.run(bench.kernels.packet("store", 1, client.page(), [va_addr, 7]));
+    assert_eq!(original.read::<u32>(0), 7);
+    drop(exporter);
+    bench.run(bench.packet("copy", va_addr + 4096));
+    assert_eq!(bench.out.read::<u32>(0), 41);
 }
