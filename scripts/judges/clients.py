@@ -13,13 +13,14 @@ def emulated(
     context: Context,
     machine: str,
     *program: Argument,
+    hsa: str = "system",
     record: Path | None = None,
     env: Mapping[str, str] | None = None,
     check: bool = True,
     timeout: float = 300,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs a program on software GPUs with its own HSA runtime. A violation fails it."""
-    options: list[Argument] = ["--emulate", machine, "--hsa", "system"]
+    """Runs a program on software GPUs with its own HSA runtime or ours. A violation fails it."""
+    options: list[Argument] = ["--emulate", machine, "--hsa", hsa]
     if record:
         options += ["--record", record]
     # `timeout` ends the program too, which `run` would leave behind.

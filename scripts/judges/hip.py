@@ -29,8 +29,10 @@ def build(context: Context, target: str) -> Path:
     return program
 
 
-def check_ordinary(context: Context, machine: str, program: Path, scenarios: list[str]) -> None:
-    result = emulated(context, machine, program, *scenarios, timeout=120)
+def check_ordinary(
+    context: Context, machine: str, program: Path, scenarios: list[str], hsa: str = "system"
+) -> None:
+    result = emulated(context, machine, program, *scenarios, hsa=hsa, timeout=120)
     expect_scenarios(result, machine, scenarios)
     printed = "item 5 says hello 2.50\n" in result.stdout
     expect(printed or "printf" not in scenarios, f"on {machine}, printf gave:\n{result.stdout}")

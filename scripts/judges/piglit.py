@@ -30,6 +30,14 @@ EXCUSED = {
     "sampler.cl": (EVERY_TARGET, "needs images"),
     "program-tester-check-local-size-test-should-skip.cl": (EVERY_TARGET, "is written to be skipped"),
 }
+# Single cases that cannot pass on any target, and why.
+EXCUSED_CASES = {
+    (
+        "call-clobbers-amdgcn.cl",
+        name,
+    ): "expects v32 to survive a call, and LLVM's callee keeps its return address there"
+    for name in ("Conditional call", "Conditional call partial dispatch")
+}
 
 
 def piglit() -> Path:
@@ -57,16 +65,17 @@ def write_overlay(context: Context) -> None:
     (context.work / "overlay.json").write_text(json.dumps({"version": 0, "roots": [root]}))
 
 
-def run_on_opencl(context: Context, target: str, test: Path) -> None:
+def run_on_opencl(context: Context, target: str, test: Path, hsa: str) -> None:
     command, env = tester_command(context)
-    result = emulated(context, target, *command, test, env=env, check=False, timeout=550)
-    outcomes = re.findall(r'PIGLIT: {"(?:result|subtest)".*"(\w+)" *}', result.stdout)
-    clues = [
-        line for line in result.stdout.splitlines() if re.search(r"Expecting|rror|: \"(fail|skip)", line)
-    ]
+    result = emulated(context, target, *command, test, hsa=hsa, env=env, check=False, timeout=550)
+    cases = re.findall(r'PIGLIT: {"subtest": {"(.*)" : "(\w+)"}}', result.stdout)
+    wrong = [(name, outcome) for name, outcome in cases if outcome != "pass"]
+    unexcused = [case for case in wrong if (test.name, case[0]) not in EXCUSED_CASES]
+    ended = f'"result": "{"fail" if wrong else "pass"}"' in result.stdout and result.returncode == bool(wrong)
+    clues = [line for line in result.stdout.splitlines() if re.search('Expecting|rror|"result', line)]
     expect(
-        result.returncode == 0 and set(outcomes) == {"pass"},
-        "\n".join([f"exit status {result.returncode}", *clues[:8], result.stderr[-1000:]]),
+        ended and not unexcused and "contract violation" not in result.stderr,
+        "\n".join([f"exit status {result.returncode}, cases {unexcused}", *clues[:6], result.stderr[-1000:]]),
     )
 
 
@@ -84,21 +93,27 @@ def chosen_tests(context: Context, target: str) -> dict[str, list[Path]]:
     return {"hand-written": hand_written, "generated": generated}
 
 
-def verdict(context: Context, target: str, test: Path) -> str:
+def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
     """Runs one test, and gives `passed`, `excused` or `failed`."""
     targets, reason = EXCUSED.get(test.name, ("", ""))
     if re.fullmatch(targets, target):
         print(f"{target}: {test.name} is excused: it {reason}", flush=True)
         return "excused"
+    excused = {case: reason for (name, case), reason in EXCUSED_CASES.items() if name == test.name}
+    for case, reason in excused.items():
+        print(f"{target}: the case {case!r} of {test.name} is excused: it {reason}", flush=True)
     try:
-        (run_on_aqlrt if target in WITHOUT_OPENCL else run_on_opencl)(context, target, test)
+        if target in WITHOUT_OPENCL:
+            run_on_aqlrt(context, target, test, excused)
+        else:
+            run_on_opencl(context, target, test, hsa)
     except Failure as failure:
-        print(f"{target}: {test} FAILED: {str(failure).strip()}", flush=True)
+        print(f"{target}: {test.name} FAILED: {str(failure).strip()}", flush=True)
         return "failed"
-    return "passed"
+    return "excused" if excused else "passed"
 
 
-def run(context: Context) -> None:
+def run(context: Context, hsa: str = "system") -> None:
     # Everything is installed before the threads ask for it.
     tester_command(context)
     write_overlay(context)
@@ -107,7 +122,7 @@ def run(context: Context) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for target in context.targets:
             for kind, tests in chosen_tests(context, target).items():
-                jobs = [pool.submit(verdict, context, target, test) for test in tests]
+                jobs = [pool.submit(verdict, context, target, test, hsa) for test in tests]
                 verdicts = [job.result() for job in jobs]
                 counts = ", ".join(
                     f"{verdicts.count(word)} {word}" for word in ("passed", "excused", "failed")

@@ -4,6 +4,7 @@ import math
 import re
 import struct
 import tempfile
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -162,7 +163,7 @@ def default_group(items: list[int]) -> list[int]:
     return [max(size for size in range(1, 65) if items[0] % size == 0), *[1] * (len(items) - 1)]
 
 
-def run_on_aqlrt(context: Context, target: str, test: Path) -> None:
+def run_on_aqlrt(context: Context, target: str, test: Path, excused: Container[str]) -> None:
     config, cases = parse(test.read_text(errors="replace"))
     standard = "CL2.0" if int(config.get("clc_version_min", 10)) >= 20 else "CL1.2"
     common = [
@@ -185,4 +186,5 @@ def run_on_aqlrt(context: Context, target: str, test: Path) -> None:
             code,
         )
         for case in cases:
-            run_case(context, target, code, case)
+            if case.settings["name"] not in excused:
+                run_case(context, target, code, case)

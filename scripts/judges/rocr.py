@@ -40,9 +40,9 @@ CARDS = {
 }
 
 
-def run_client(context: Context, machine: str, scenarios: list[str]) -> None:
+def run_client(context: Context, machine: str, scenarios: list[str], hsa: str = "system") -> None:
     code = hsa_kernels(context, first_target(machine))
-    result = emulated(context, machine, hsa_client(context), code, *scenarios, timeout=60)
+    result = emulated(context, machine, hsa_client(context), code, *scenarios, hsa=hsa, timeout=60)
     expect_scenarios(result, machine, scenarios)
 
 

@@ -63,10 +63,8 @@ fn a_huge_buffer_has_only_the_pages_that_were_touched() {
     Buffer { address, ..buffer }.write(SIZE - 8, 1u64);
     let mut resident = vec![0u8; (1 << 30) / 4096];
     // SAFETY: the range is the buffer's last GiB, and the vector has a byte for each of its pages.
-    assert_eq!(
-        unsafe { libc::mincore((address + SIZE - (1 << 30)) as _, 1 << 30, resident.as_mut_ptr()) },
-        0
-    );
+    let status = unsafe { libc::mincore((address + SIZE - (1 << 30)) as _, 1 << 30, resident.as_mut_ptr()) };
+    assert_eq!(status, 0);
     assert!((1..=512).contains(&resident.iter().filter(|&&page| page & 1 != 0).count()));
 }
 
