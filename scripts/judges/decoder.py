@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from .context import Context, expect
 LISTED = re.compile(r"^\t(\w+).*// [0-9A-F]+:((?: [0-9A-F]{8})+)", re.MULTILINE)
 SUFFIX = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+NOT_EMULATED = ("gfx8", "gfx101")
 
 
 def compare_with_objdump(context: Context, target: str, code: Path) -> tuple[int, list[str]]:
@@ -32,24 +34,28 @@ def build_decoder(context: Context) -> None:
 
 
 def bundled(library: bytes) -> Iterator[tuple[str, bytes]]:
-    """The target and contents of each GPU entry in a library's one offload bundle."""
-    bundle = library[library.index(BUNDLE_MAGIC) :]
-    (count,), position = struct.unpack_from("<Q", bundle, len(BUNDLE_MAGIC)), len(BUNDLE_MAGIC) + 8
-    for _ in range(count):
-        offset, size, length = struct.unpack_from("<3Q", bundle, position)
-        position += 24 + length
-        if target := bundle[position - length : position].decode().partition("--")[2]:
-            yield target, bundle[offset : offset + size]
+    """The target and contents of each GPU entry in a library's offload bundles."""
+    for magic in re.finditer(BUNDLE_MAGIC, library):
+        (count,), position = struct.unpack_from("<Q", library, magic.end()), magic.end() + 8
+        for _ in range(count):
+            offset, size, length = struct.unpack_from("<3Q", library, position)
+            position += 24 + length
+            if target := library[position - length : position].decode().partition("--")[2]:
+                yield target, library[magic.start() + offset : magic.start() + offset + size]
 
 
 def run(context: Context) -> None:
     build_decoder(context)
-    library = next(tools.debian("bookworm", "librocrand1").rglob("librocrand.so.1.*"))
-    entries = [entry for entry in bundled(library.read_bytes()) if not entry[0].startswith("gfx8")]
-    expect(entries, f"{library} holds no code objects")
     code = context.work / "code"
-    for target, contents in entries:
-        code.write_bytes(contents)
-        count, faults = compare_with_objdump(context, target.partition(":")[0], code)
-        expect(count and not faults, "\n".join(faults) or f"llvm-objdump lists nothing for {target}")
-        print(f"{target}: {count} instructions agree")
+    # Only the newer, much larger library has gfx11.
+    for suite in ["bookworm", "sid"] if context.long else ["bookworm"]:
+        library = next(tools.debian(suite, "librocrand1").rglob("librocrand.so.1.*"))
+        counts: Counter[str] = Counter()
+        for target, contents in bundled(library.read_bytes()):
+            if not target.startswith(NOT_EMULATED):
+                code.write_bytes(contents)
+                count, faults = compare_with_objdump(context, target.partition(":")[0], code)
+                expect(not faults, "\n".join(faults))
+                counts[target] += count
+        expect(counts.total(), f"llvm-objdump lists no instruction in {library}")
+        print(f"{suite}'s rocRAND: {counts.total()} instructions agree, for {', '.join(counts)}")

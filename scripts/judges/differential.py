@@ -6,6 +6,7 @@ import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from . import context as tools
@@ -47,7 +48,9 @@ class Batch:
     def run_on_host(self) -> list[bytes]:
         self.source.write_text('#include "differential.h"\n' + "".join(map(random_c.program, self.seeds)))
         library = self.source.with_suffix(".so")
-        tools.run(tools.llvm() / "clang", *FLAGS, "-O0", "-shared", "-fPIC", self.source, "-lm", "-o", library)
+        tools.run(
+            tools.llvm() / "clang", *FLAGS, "-O0", "-shared", "-fPIC", self.source, "-lm", "-o", library
+        )
         programs = ctypes.CDLL(str(library))
         buffers = [ctypes.create_string_buffer(inputs(seed)) for seed in self.seeds]
         for seed, buffer in zip(self.seeds, buffers, strict=True):
@@ -78,6 +81,9 @@ def run(context: Context) -> None:
     count, size = (1000, 20) if context.long else (36, 6)
     batches = [Batch(context, first // size, range(first, first + size)) for first in range(0, count, size)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        faults = [fault for faults in pool.map(Batch.check, batches) for fault in faults]
-    expect(not faults, "\n".join(faults))
+        faults = 0
+        for fault in chain.from_iterable(pool.map(Batch.check, batches)):
+            print(fault, flush=True)
+            faults += 1
+    expect(not faults, f"{faults} faults")
     print(f"{count} programs agree on each of {', '.join(context.targets)}")

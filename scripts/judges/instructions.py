@@ -4,8 +4,9 @@ import random
 import struct
 from collections.abc import Sequence
 
+from .assembly import Case, Lane, f16_pair, f32_bits
 from .context import PROGRAMS, Context, expect
-from .instruction_cases import CASES, Case, Lane, f16_pair, f32_bits
+from .instruction_cases import CASES
 from .kernels import compile_kernel
 from .launching import launch
 
@@ -17,7 +18,9 @@ RELATIVES = ("gfx900", "gfx906", "gfx908", "gfx950", "gfx1151")
 def variants(context: Context) -> list[tuple[str, int]]:
     """Each target with each of its wave sizes."""
     targets = [*context.targets, *(RELATIVES if len(context.targets) > 1 else ())]
-    return [(target, size) for target in targets for size in ([64] if target.startswith("gfx9") else [32, 64])]
+    return [
+        (target, size) for target in targets for size in ([64] if target.startswith("gfx9") else [32, 64])
+    ]
 
 
 def registers(source: random.Random, item: int, wave_size: int) -> list[int]:

@@ -1,16 +1,21 @@
-"""Runs one kernel on a software GPU, through `aqlrt run`."""
+"""Runs a kernel on one buffer of raw bytes, through `aqlrt run`."""
 
+import struct
 import tempfile
 from pathlib import Path
 
-from . import context as tools
+from . import command
 from .context import Context
 
 
-def launch(context: Context, target: str, code: Path, kernel: str, items: int, data: bytes) -> bytes:
-    """Runs one workgroup of a kernel whose only argument is a buffer, and returns what that then holds."""
+def launch(
+    context: Context, target: str, code: Path, kernel: str, group: int, data: bytes, groups: int = 1
+) -> bytes:
+    """What the buffer holds afterwards. `target` is a value of AQLRT_EMULATE."""
+    header = f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({len(data)},)}}\n".encode()
     with tempfile.TemporaryDirectory(dir=context.work) as folder:
-        buffer = Path(folder) / "buffer"
-        buffer.write_bytes(data)
-        tools.run("/tmp/shader-run/target/debug/shader-run", target, code, kernel, str(items), buffer)
-        return buffer.read_bytes()
+        file = Path(folder) / "buffer.npy"
+        file.write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + data)
+        shape = [f"--groups={groups}", f"--group={group}"]
+        command.launch(context, target, code, kernel, *shape, f"--save={file}", f"inout:{file}")
+        return file.read_bytes()[-len(data) :]

@@ -34,7 +34,9 @@ def forms(target: str, lanes: int) -> Iterator[Form]:
     if not target.startswith("gfx9"):
         suffix = f"_w{lanes}" + "_gfx12" * target.startswith("gfx12")
         pairs = [("f16", "f32"), ("bf16", "f32"), ("f16", "f16"), ("bf16", "bf16"), ("iu8", "i32")]
-        yield from (Form(f"wmma_{result}_16x16x16_{factor}{suffix}", factor, result) for factor, result in pairs)
+        yield from (
+            Form(f"wmma_{result}_16x16x16_{factor}{suffix}", factor, result) for factor, result in pairs
+        )
         return
     shapes = [(32, 4, 2), (16, 4, 4), (4, 4, 16), (32, 8, 1), (16, 16, 1)]
     for size, depth, blocks in shapes:
@@ -69,7 +71,10 @@ def result_indices(form: Form, target: str, lanes: int, lane: int) -> list[Index
     if target.startswith("gfx12"):
         return [(0, group % 2 * 8 + group // 2 * 4 + e, column) for e in elements]
     if form.result == "f64":
-        return [(0, 4 * e + group, column) if form.size == 16 else (group % 4, group // 4, column) for e in elements]
+        return [
+            (0, 4 * e + group, column) if form.size == 16 else (group % 4, group // 4, column)
+            for e in elements
+        ]
     if form.size == 32:
         return [(e // 16, e % 16 // 4 * 8 + 4 * group + e % 4, column) for e in elements]
     return [(e // 4, 4 * group + e % 4, column) if form.size == 16 else (group, e, column) for e in elements]
@@ -98,7 +103,12 @@ def definitions(form: Form, target: str, lanes: int) -> list[str]:
     elif target.startswith("gfx11") and form.result.endswith("16"):
         arguments += ", 1"
     result = vector(form.result, len(result_indices(form, target, lanes, 0)))
-    return [f"-DA={factor}", f"-DC={result}", f"-DBUILTIN=__builtin_amdgcn_{form.builtin}", f"-DARGUMENTS={arguments}"]
+    return [
+        f"-DA={factor}",
+        f"-DC={result}",
+        f"-DBUILTIN=__builtin_amdgcn_{form.builtin}",
+        f"-DARGUMENTS={arguments}",
+    ]
 
 
 def check(context: Context, form: Form, target: str, lanes: int) -> None:
@@ -108,7 +118,9 @@ def check(context: Context, form: Form, target: str, lanes: int) -> None:
 
     # Small integers keep every sum exact in every type.
     source, span = random.Random(form.builtin), range(max(form.size, form.depth))
-    a, b, c = ({index: source.randint(-3, 3) for index in product(range(form.blocks), span, span)} for _ in "abc")
+    a, b, c = (
+        {index: source.randint(-3, 3) for index in product(range(form.blocks), span, span)} for _ in "abc"
+    )
     data = bytearray()
     for lane in range(lanes):
         factors = factor_indices(form, target, lanes, lane)
@@ -124,7 +136,9 @@ def check(context: Context, form: Form, target: str, lanes: int) -> None:
                 block, row, column = index
                 wanted = c[index] + sum(a[block, row, k] * b[block, column, k] for k in range(form.depth))
                 found = got[(3 * lane + 2) * SLOT + element * size :][:size]
-                expect(found == encode(form.result, [wanted]), f"{target}: {form.builtin} is wrong at {index}")
+                expect(
+                    found == encode(form.result, [wanted]), f"{target}: {form.builtin} is wrong at {index}"
+                )
 
 
 def run(context: Context) -> None:

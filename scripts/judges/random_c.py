@@ -32,10 +32,14 @@ class Generator:
 
     def constant(self, kind: str) -> str:
         if kind in FLOATS:
-            value = self.pick("0.0", "0.5", "1.0", "-1.0", "2.0", "-4.0", "0.15915494", "3.25", "1e-3", "777.0")
+            value = self.pick(
+                "0.0", "0.5", "1.0", "-1.0", "2.0", "-4.0", "0.15915494", "3.25", "1e-3", "777.0"
+            )
             return f"({kind}){value}f"
         power = 1 << self.random.randrange(width(kind))
-        bits = self.random.choice([self.random.randint(-16, 64), power, power - 1, self.random.getrandbits(64)])
+        bits = self.random.choice(
+            [self.random.randint(-16, 64), power, power - 1, self.random.getrandbits(64)]
+        )
         return f"({kind}){bits % 2**64:#x}ul"
 
     def leaf(self, kind: str) -> str:
@@ -83,7 +87,9 @@ class Generator:
         a, b = self.expression(kind, depth), self.leaf(kind)
         forms = [f"({a} {self.pick(*COMPARISONS)} {b})"] * 3 + [f"!({a} {self.pick(*COMPARISONS)} {b})"]
         if kind in FLOATS:
-            forms.append(f"__builtin_isfpclass({a}, {self.random.randrange(256) * 4 + self.random.choice([0, 3])})")
+            forms.append(
+                f"__builtin_isfpclass({a}, {self.random.randrange(256) * 4 + self.random.choice([0, 3])})"
+            )
         return self.pick(*forms)
 
     def conversion(self, kind: str, depth: int) -> str:
@@ -169,14 +175,18 @@ class Generator:
     def statement(self, depth: int) -> str:
         chance = self.random.random()
         if depth and chance < 0.15:
-            return f"if ({self.condition(1)}) {{ {self.block(depth - 1)} }} else {{ {self.block(depth - 1)} }}"
+            return (
+                f"if ({self.condition(1)}) {{ {self.block(depth - 1)} }} else {{ {self.block(depth - 1)} }}"
+            )
         if depth and chance < 0.3:
             counter, trips = f"n{depth}", self.leaf(self.pick("u8", "u32"))
             leave = f"if ({self.condition(0)}) {self.pick('break', 'continue')};"
             body = f"{self.block(depth - 1)} {leave} y += {counter};"
             return f"for (u32 {counter} = {trips} % 6; {counter}--;) {{ {body} }}"
         if depth and chance < 0.35:
-            cases = " ".join(f"case {case}: {self.statement(0)} {self.pick('break;', '')}" for case in range(3))
+            cases = " ".join(
+                f"case {case}: {self.statement(0)} {self.pick('break;', '')}" for case in range(3)
+            )
             return f"switch ({self.leaf('u8')} % 4) {{ {cases} }}"
         if self.arrays and chance < 0.5:
             array = self.random.choice(self.arrays)
