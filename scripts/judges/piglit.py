@@ -21,22 +21,24 @@ ALL_GENERATED = ("gfx942", "gfx1100")
 HAND_WRITTEN_STRIDE = 19
 GENERATED_STRIDE = 113
 
-EVERY_TARGET = "gfx.*"
-# The tests that cannot pass, the targets on which they cannot, and why.
-EXCUSED = {
-    "image-attributes.cl": (EVERY_TARGET, "needs images"),
-    "image-read-2d.cl": (EVERY_TARGET, "needs images"),
-    "image-write-2d.cl": (EVERY_TARGET, "needs images"),
-    "sampler.cl": (EVERY_TARGET, "needs images"),
-    "program-tester-check-local-size-test-should-skip.cl": (EVERY_TARGET, "is written to be skipped"),
+NOT_RUN = {
+    "image-attributes.cl": "needs images",
+    "image-read-2d.cl": "needs images",
+    "image-write-2d.cl": "needs images",
+    "sampler.cl": "needs images",
+    "program-tester-check-local-size-test-should-skip.cl": "is written to be skipped",
 }
-# Single cases that cannot pass on any target, and why.
-EXCUSED_CASES = {
-    (
-        "call-clobbers-amdgcn.cl",
-        name,
-    ): "expects v32 to survive a call, and LLVM's callee keeps its return address there"
-    for name in ("Conditional call", "Conditional call partial dispatch")
+# Cases whose machine code cannot give the expected result, as patterns for `FILE: CASE`.
+EXCUSED = {
+    r"call-clobbers-amdgcn.cl: Conditional call.*": (
+        "it expects v32 to survive a call, and LLVM's callee keeps its return address there"
+    ),
+    r"vstorea_half-\w+-(global|local|private).cl: .* offset \w+3": (
+        "AMD's vstorea_half3 also stores a fourth, undefined half"
+    ),
+    r"vstorea_half-\w+-private.cl: .* private \w+3": (
+        "AMD's vstorea_half3 overruns the test's array by one half, so LLVM drops the store"
+    ),
 }
 
 
@@ -65,18 +67,23 @@ def write_overlay(context: Context) -> None:
     (context.work / "overlay.json").write_text(json.dumps({"version": 0, "roots": [root]}))
 
 
-def run_on_opencl(context: Context, target: str, test: Path, hsa: str) -> None:
+def run_on_opencl(context: Context, target: str, test: Path, hsa: str) -> dict[str, str]:
+    """The cases that fail, each with the first thing that is wrong."""
     command, env = tester_command(context)
     result = emulated(context, target, *command, test, hsa=hsa, env=env, check=False, timeout=550)
-    cases = re.findall(r'PIGLIT: {"subtest": {"(.*)" : "(\w+)"}}', result.stdout)
-    wrong = [(name, outcome) for name, outcome in cases if outcome != "pass"]
-    unexcused = [case for case in wrong if (test.name, case[0]) not in EXCUSED_CASES]
-    ended = f'"result": "{"fail" if wrong else "pass"}"' in result.stdout and result.returncode == bool(wrong)
-    clues = [line for line in result.stdout.splitlines() if re.search('Expecting|rror|"result', line)]
-    expect(
-        ended and not unexcused and "contract violation" not in result.stderr,
-        "\n".join([f"exit status {result.returncode}, cases {unexcused}", *clues[:6], result.stderr[-1000:]]),
+    failed = {}
+    pieces = re.split(r'PIGLIT: {"subtest": {"(.*)" : "(\w+)"}}', result.stdout)
+    for log, name, outcome in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False):
+        if outcome != "pass":
+            failed[name] = next((line for line in log.splitlines() if line.startswith("Expecting")), outcome)
+    ended = f'"result": "{"fail" if failed else "pass"}"' in result.stdout and result.returncode == bool(
+        failed
     )
+    expect(
+        ended and "contract violation" not in result.stderr,
+        f"exit status {result.returncode}\n{result.stdout[-500:]}{result.stderr[-1000:]}",
+    )
+    return failed
 
 
 def chosen_tests(context: Context, target: str) -> dict[str, list[Path]]:
@@ -95,22 +102,23 @@ def chosen_tests(context: Context, target: str) -> dict[str, list[Path]]:
 
 def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
     """Runs one test, and gives `passed`, `excused` or `failed`."""
-    targets, reason = EXCUSED.get(test.name, ("", ""))
-    if re.fullmatch(targets, target):
-        print(f"{target}: {test.name} is excused: it {reason}", flush=True)
+    if reason := NOT_RUN.get(test.name):
+        print(f"{target}: {test.name} is not run: it {reason}", flush=True)
         return "excused"
-    excused = {case: reason for (name, case), reason in EXCUSED_CASES.items() if name == test.name}
-    for case, reason in excused.items():
-        print(f"{target}: the case {case!r} of {test.name} is excused: it {reason}", flush=True)
     try:
-        if target in WITHOUT_OPENCL:
-            run_on_aqlrt(context, target, test, excused)
-        else:
-            run_on_opencl(context, target, test, hsa)
+        on_aqlrt = target in WITHOUT_OPENCL
+        failed = (
+            run_on_aqlrt(context, target, test) if on_aqlrt else run_on_opencl(context, target, test, hsa)
+        )
     except Failure as failure:
-        print(f"{target}: {test.name} FAILED: {str(failure).strip()}", flush=True)
-        return "failed"
-    return "excused" if excused else "passed"
+        failed = {"as a whole": str(failure).strip()}
+    outcome = "excused" if failed else "passed"
+    for case, detail in failed.items():
+        name = f"{test.name}: {case}"
+        excuse = next((reason for pattern, reason in EXCUSED.items() if re.fullmatch(pattern, name)), None)
+        print(f"{target}: {name}: {f'excused: {excuse}' if excuse else f'FAILED: {detail}'}", flush=True)
+        outcome = outcome if excuse else "failed"
+    return outcome
 
 
 def run(context: Context, hsa: str = "system") -> None:

@@ -4,11 +4,10 @@ import math
 import re
 import struct
 import tempfile
-from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .context import Context, device_libraries, expect, llvm, run
+from .context import Context, Failure, device_libraries, expect, llvm, run
 
 # OpenCL's scalar types, as the letters of `struct`.
 FORMATS = dict(
@@ -84,7 +83,7 @@ def parse_argument(text: str) -> tuple[int, Argument]:
 def parse(source: str) -> tuple[dict[str, str], list[Case]]:
     """The `[config]` section, and each `[test]` with the defaults that it inherits."""
     header = source[source.index("/*!") + 3 : source.index("!*/")]
-    header = re.sub(r"\\\s*\n", " ", re.sub(r"#.*", "", header))
+    header = re.sub(r"\\[ \t]*\n", " ", re.sub(r"#.*", "", header))
     config = {"dimensions": "1", "global_size": "1 1 1"}
     cases: list[Case] = []
     for line in header.splitlines():
@@ -110,7 +109,7 @@ def agrees(expected: Argument, wanted: bytes, found: bytes) -> bool:
     return bool(abs(want - got) <= expected.tolerance)
 
 
-def check(name: str, expected: Argument, result: bytes) -> None:
+def check(expected: Argument, result: bytes) -> None:
     width = struct.calcsize(expected.letter)
     for element in range(expected.length * expected.stride):
         wanted, found = (data[element * width :][:width] for data in (expected.data or b"", result))
@@ -118,7 +117,7 @@ def check(name: str, expected: Argument, result: bytes) -> None:
         shown = [struct.unpack(expected.letter, data)[0] for data in (found, wanted)]
         expect(
             is_padding or agrees(expected, wanted, found),
-            f"{name}: element {element} is {shown[0]}, not {shown[1]}",
+            f"element {element} is {shown[0]}, not {shown[1]}",
         )
 
 
@@ -155,7 +154,7 @@ def run_case(context: Context, target: str, code: Path, case: Case) -> None:
     command = [context.aqlrt, "run", code, case.settings["kernel_name"], *options, *words]
     result = run(*command, env={"AQLRT_EMULATE": target})
     for line, index in zip(result.stdout.splitlines(), sorted(case.outputs), strict=True):
-        check(case.settings["name"], case.outputs[index], bytes(map(int, line.split())))
+        check(case.outputs[index], bytes(map(int, line.split())))
 
 
 def default_group(items: list[int]) -> list[int]:
@@ -163,7 +162,9 @@ def default_group(items: list[int]) -> list[int]:
     return [max(size for size in range(1, 65) if items[0] % size == 0), *[1] * (len(items) - 1)]
 
 
-def run_on_aqlrt(context: Context, target: str, test: Path, excused: Container[str]) -> None:
+def run_on_aqlrt(context: Context, target: str, test: Path) -> dict[str, str]:
+    """The cases that fail, each with the first thing that is wrong."""
+    failed = {}
     config, cases = parse(test.read_text(errors="replace"))
     standard = "CL2.0" if int(config.get("clc_version_min", 10)) >= 20 else "CL1.2"
     common = [
@@ -186,5 +187,8 @@ def run_on_aqlrt(context: Context, target: str, test: Path, excused: Container[s
             code,
         )
         for case in cases:
-            if case.settings["name"] not in excused:
+            try:
                 run_case(context, target, code, case)
+            except Failure as failure:
+                failed[case.settings["name"]] = str(failure)
+    return failed
