@@ -33,6 +33,8 @@ EXCUSED = {
     r"call-clobbers-amdgcn.cl: Conditional call.*": (
         "it expects v32 to survive a call, and LLVM's callee keeps its return address there"
     ),
+    r"call-clobbers-amdgcn.cl: callee saved sgpr": "it expects s40 to survive a call, and LLVM 22 does not save it",
+    r"fdiv-modifiers-f\d\d.cl: fdiv 4.0, y": "it expects 4 / 0 to be NaN, which piglit's tester does not check",
     r"vstorea_half-\w+-(global|local|private).cl: .* offset \w+3": (
         "AMD's vstorea_half3 also stores a fourth, undefined half"
     ),

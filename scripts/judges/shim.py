@@ -5,7 +5,7 @@ import re
 
 from . import context as tools
 from .clients import emulated
-from .context import PROGRAMS, Context, expect, llvm
+from .context import PROGRAMS, Context, debian, expect, llvm
 
 # Each machine with no usable GPU, and what the error must say.
 UNUSABLE = {
@@ -52,9 +52,11 @@ def check_topology(context: Context) -> None:
 
 
 def check_descriptors_and_fork(context: Context) -> None:
-    tools.apt("linux-libc-dev")
+    headers = debian("trixie", "linux-libc-dev") / "usr/include"
     program = context.work / "raw_client"
-    tools.run(llvm() / "clang", "-Wall", "-Werror", PROGRAMS / "raw_client.c", "-o", program)
+    tools.run(
+        llvm() / "clang", "-Wall", "-Werror", f"-idirafter{headers}", PROGRAMS / "raw_client.c", "-o", program
+    )
     emulated(context, "gfx1100", program)
 
 

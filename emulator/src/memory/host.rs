@@ -122,6 +122,13 @@ impl HostMemory {
         self.present.store(false, Ordering::Release);
     }
 
+    /// Withdraws lent pages that went behind the driver's back, as when libc frees a large block.
+    pub fn notice_loss(&self) {
+        if self.file.is_none() && !is_mapped(self.address, self.bytes) {
+            self.withdraw();
+        }
+    }
+
     /// Makes withdrawn pages reachable again, if the process has memory there.
     pub fn restore(&self) {
         if !self.present.load(Ordering::Acquire) && is_writable(self.address, self.bytes) {
@@ -170,11 +177,15 @@ fn is_writable(address: u64, bytes: u64) -> bool {
         let word = unsafe { AtomicU32::from_ptr((address & !3) as _) };
         futex::wake_op(&unused, futex::Flags::PRIVATE, 0, 0, word, operation, comparison, 0, 0).is_ok()
     };
-    let Some(end) = address.checked_add(bytes).filter(|_| bytes > 0) else { return false };
+    bytes > 0 && is_mapped(address, bytes) && accepts_a_write(address) && accepts_a_write(address + bytes - 1)
+}
+
+fn is_mapped(address: u64, bytes: u64) -> bool {
     let start = address & !(PAGE_SIZE - 1);
-    // SAFETY: an asynchronous `msync` only checks that the range is mapped.
-    let mapped = unsafe { mm::msync(start as _, (end - start) as usize, mm::MsyncFlags::ASYNC) }.is_ok();
-    mapped && accepts_a_write(address) && accepts_a_write(end - 1)
+    address.checked_add(bytes).is_some_and(|end| {
+        // SAFETY: an asynchronous `msync` only checks that the range is mapped.
+        unsafe { mm::msync(start as _, (end - start) as usize, mm::MsyncFlags::ASYNC) }.is_ok()
+    })
 }
 
 /// Leave to follow the addresses that a process has given to the driver.

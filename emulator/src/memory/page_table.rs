@@ -40,6 +40,20 @@ impl Mapping {
         self.address + self.memory.bytes()
     }
 
+    /// The whole mapping, for an access at `address`.
+    pub fn span(&self, address: u64) -> Result<Span<'_>, Fault> {
+        let words = self.memory.words();
+        if words.is_empty() {
+            return Err(Fault::not_present(address));
+        }
+        Ok(Span {
+            address: self.address,
+            words,
+            writable: self.flags.contains(AllocFlags::WRITABLE),
+            executable: self.flags.contains(AllocFlags::EXECUTABLE),
+        })
+    }
+
     pub fn is_host_memory(&self) -> bool {
         !self.flags.contains(AllocFlags::VRAM)
     }
@@ -84,17 +98,7 @@ impl PageTable {
     }
 
     pub fn span(&self, address: u64) -> Result<Span<'_>, Fault> {
-        let mapping = self.find(address)?;
-        let words = mapping.memory.words();
-        if words.is_empty() {
-            return Err(Fault::not_present(address));
-        }
-        Ok(Span {
-            address: mapping.address,
-            words,
-            writable: mapping.flags.contains(AllocFlags::WRITABLE),
-            executable: mapping.flags.contains(AllocFlags::EXECUTABLE),
-        })
+        self.find(address)?.span(address)
     }
 
     /// The words from the one that holds `address` to the end of its mapping.

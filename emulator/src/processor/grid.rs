@@ -1,7 +1,7 @@
 //! A running dispatch, whose workgroups threads take and run in slices.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -207,17 +207,23 @@ enum Slice {
 pub(super) struct QueueBus<'a> {
     context: Context<'a>,
     was_heard: Cell<bool>,
+    /// The mappings whose pages have been seen to exist.
+    verified: RefCell<BTreeSet<u64>>,
 }
 
 impl<'a> QueueBus<'a> {
     pub fn new(context: Context<'a>) -> Self {
-        Self { context, was_heard: Cell::new(false) }
+        Self { context, was_heard: Cell::new(false), verified: RefCell::default() }
     }
 }
 
 impl Bus for QueueBus<'_> {
     fn translate(&self, address: u64) -> Option<Span<'_>> {
-        self.context.pages.span(address).ok()
+        let mapping = self.context.pages.find(address).ok()?;
+        if mapping.is_host_memory() && self.verified.borrow_mut().insert(mapping.address) {
+            mapping.memory.notice_loss();
+        }
+        mapping.span(address).ok()
     }
 
     /// `event_interrupt_wq_v11` and its relatives.

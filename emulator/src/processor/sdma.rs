@@ -215,12 +215,10 @@ impl SdmaQueue {
         Ok(())
     }
 
-    fn pass_through_l2(
-        &mut self,
-        context: Context<'_>,
-        source: Option<u64>,
-        target: u64,
-    ) -> Result<(), Stop> {
+    fn begin_transfer(&mut self, context: Context<'_>, source: Option<u64>, target: u64) -> Result<(), Stop> {
+        for address in source.into_iter().chain([target]) {
+            context.pages.find(address)?.memory.notice_loss();
+        }
         if !context.device.model.is_gfx9() {
             let reads_cached =
                 source.map(|source| context.pages.find(source)).transpose()?.is_some_and(|from| from.cached);
@@ -256,7 +254,7 @@ impl SdmaQueue {
             "an SDMA copy has {bytes} bytes; the most on {} is {limit}",
             model.target
         );
-        self.pass_through_l2(context, Some(source), target)?;
+        self.begin_transfer(context, Some(source), target)?;
         let now = (bytes - self.done).min(TURN_BYTES);
         self.move_bytes(context, source + self.done, target + self.done, now)?;
         self.done += now;
@@ -278,7 +276,7 @@ impl SdmaQueue {
         while self.done < rows && self.turn_bytes < TURN_BYTES {
             let (y, z) = (self.done % height, self.done / height);
             let (source, target) = (row_address(&words[1..], y, z), row_address(&words[6..], y, z));
-            self.pass_through_l2(context, Some(source), target)?;
+            self.begin_transfer(context, Some(source), target)?;
             self.move_bytes(context, source, target, width * element)?;
             self.done += 1;
         }
@@ -288,7 +286,7 @@ impl SdmaQueue {
     fn fill(&mut self, context: Context<'_>, target: u64, words: &[u32]) -> Result<bool, Stop> {
         require!(words[0] >> 30 == 2, NotEmulated, "an SDMA fill is sent that is not of whole words");
         require!(words[4] < 1 << 22, BadPacket, "an SDMA fill's count of {} does not fit 22 bits", words[4]);
-        self.pass_through_l2(context, None, target)?;
+        self.begin_transfer(context, None, target)?;
         let pattern = vec![words[3]; words[4] as usize / 4 + 1];
         context.pages.write(target, bytemuck::cast_slice(&pattern))?;
         self.turn_bytes += size_of_val(&pattern[..]) as u64;

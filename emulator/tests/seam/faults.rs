@@ -122,3 +122,19 @@ fn a_trap_handler_must_stay_mapped() {
     bench.queue.submit(bench.packet("trap", 0));
     assert_eq!(bench.client.await_fault(), (0x7000_0000, false));
 }
+
+#[test]
+fn user_pages_that_were_unmapped_past_the_seam_fault() {
+    // The kernel hands out addresses from the top, so no other test's memory will fill this hole.
+    const ADDRESS: u64 = 0x2000_0000_0000;
+    let bench = Bench::new("gfx1100");
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: the mapping replaces nothing.
+    let mapped = unsafe { libc::mmap(ADDRESS as _, 4096, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    let buffer = bench.client.allocate_at(bench.client.id, mapped as u64, 4096, SHARED).unwrap();
+    bench.client.kfd.map(buffer.handle, bench.client.id).unwrap();
+    // SAFETY: the page is this test's own.
+    unsafe { libc::munmap(mapped, 4096) };
+    store_to(&bench, ADDRESS);
+    assert_eq!(bench.client.await_fault(), (ADDRESS, false));
+}
