@@ -123,9 +123,11 @@ class Generator:
             f"{builtin}(({kind}){a}, ({kind}){b})",
             f"{builtin}(({kind})__builtin_elementwise_{self.pick('min', 'max')}(({kind}){a}, ({kind}){c}), ({kind}){b})",
             f"__builtin_rotate{self.pick('left', 'right')}{bits}({a}, {b})",
-            f"__builtin_{self.pick('clzg', 'ctzg')}({unsigned}{a}, {self.pick('-1', str(bits))})",
+            # With a default of -1, clang 22 counts a narrow type's zeros as if it had 32 bits.
+            f"__builtin_{self.pick('clzg', 'ctzg')}({unsigned}{a}, {self.pick('-1', '64') if bits > 16 else bits})",
             f"__builtin_popcountg({unsigned}{a}) + {wide}{b}",
-            f"__builtin_{self.pick('bitreverse', 'bswap' if bits > 8 else 'bitreverse')}{bits}({a})",
+            # At -O0 for gfx11, clang 22 copies only half of each word of a 64-bit byte swap.
+            f"__builtin_{self.pick('bitreverse', 'bswap' if bits in (16, 32) else 'bitreverse')}{bits}({a})",
             f"{a} < 0 ? -{wide}{a} : {a}" if depth == 0 else f"-{wide}{a}",
             f"({{ {kind} out; __builtin_{self.pick('add', 'sub', 'mul')}_overflow({a}, {b}, &out) + {wide}out; }})",
             f"{self.condition(depth)} + {wide}{b}",
