@@ -29,6 +29,8 @@
 mod buffer;
 mod builtin;
 mod context;
+#[cfg(test)]
+mod cost_tests;
 mod device;
 mod driver;
 mod error;

@@ -1,0 +1,125 @@
+//! What the hot calls cost, in counts that carry over to a card.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use kfd_sys::topology::TopologyFiles;
+use kfd_sys::{DeviceFile, Errno, Mmap, Os};
+
+use crate::software::Machine;
+use crate::*;
+
+/// One thread's counts, which the GPU's and the monitor's threads cannot disturb.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Cost {
+    system_calls: u32,
+    allocations: u32,
+    pub locks: u32,
+}
+
+thread_local!(static COST: Cell<Cost> = const { Cell::new(Cost { system_calls: 0, allocations: 0, locks: 0 }) });
+
+pub(crate) fn count(add: impl FnOnce(&mut Cost)) {
+    let mut cost = COST.get();
+    add(&mut cost);
+    COST.set(cost);
+}
+
+fn cost_of(work: impl FnOnce()) -> Cost {
+    COST.take();
+    work();
+    COST.take()
+}
+
+struct Counted<T>(T);
+
+#[global_allocator]
+static ALLOCATOR: Counted<std::alloc::System> = Counted(std::alloc::System);
+
+unsafe impl GlobalAlloc for Counted<std::alloc::System> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(|cost| cost.allocations += 1);
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { self.0.dealloc(pointer, layout) }
+    }
+}
+
+macro_rules! counted {
+    ($([$($qualifier:tt)*] $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[allow(unused_unsafe)]
+        $($qualifier)* fn $name(&self, $($argument: $type),*) -> $result {
+            count(|cost| cost.system_calls += 1);
+            unsafe { self.0.$name($($argument),*) }
+        }
+    )*};
+}
+
+impl TopologyFiles for Counted<Machine> {
+    counted! {
+        [] read(path: &str) -> std::io::Result<String>;
+        [] list(path: &str) -> std::io::Result<Vec<u32>>;
+    }
+}
+
+unsafe impl Os for Counted<Machine> {
+    counted! {
+        [] open(file: DeviceFile) -> Result<RawFd, Errno>;
+        [unsafe] close(fd: RawFd) -> ();
+        [unsafe] ioctl(fd: RawFd, request: u32, argument: *mut c_void) -> Result<(), Errno>;
+        [unsafe] mmap(request: Mmap) -> Result<u64, Errno>;
+        [unsafe] munmap(address: u64, length: u64) -> Result<(), Errno>;
+        [unsafe] madvise(address: u64, length: u64, advice: c_int) -> Result<(), Errno>;
+    }
+}
+
+#[test]
+fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
+    for target in ["gfx1032", "gfx1100"] {
+        let machine = Arc::new(Counted(Machine::new(target).unwrap()));
+        let gpu = System::new(machine, Settings::default()).unwrap().device(0).unwrap();
+        let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
+        let vadd = module.kernel("vadd").unwrap().typed::<(In<f32>, In<f32>, Out<f32>, u32)>().unwrap();
+        let (mut stream, mut other) = (gpu.stream().unwrap(), gpu.stream().unwrap());
+        let (mut ones, mut sum) = (None, stream.zeros(1).unwrap());
+        let uploading = cost_of(|| ones = Some(other.upload(&[1.0]).unwrap()));
+        assert!(
+            uploading.system_calls > 0 && uploading.allocations > 0 && uploading.locks > 0,
+            "the counters count"
+        );
+        other.synchronize().unwrap();
+
+        let (ones, grid) = (ones.unwrap(), Grid::items(1, 1).unwrap());
+        let (args, mut graph) = (vadd.bind((&ones, &ones, &mut sum, 1)), Graph::new());
+        (0..100).for_each(|_| _ = graph.push(&vadd, grid, args.clone()).unwrap());
+        unsafe { stream.replay(&mut graph) }.unwrap().wait().unwrap();
+        // Enough rounds to reuse every signal, packet slot and kernarg.
+        for _ in 0..14 {
+            let cost = cost_of(|| unsafe {
+                for _ in 0..100 {
+                    stream.launch(&vadd, grid, (&ones, &ones, &mut sum, 1)).unwrap();
+                    stream.launch_dyn(&vadd, grid, &args).unwrap();
+                }
+                let mut batch = stream.batch();
+                (0..100).for_each(|_| batch.launch(&vadd, grid, (&ones, &ones, &mut sum, 1)).unwrap());
+                batch.submit().unwrap();
+                stream.replay(&mut graph).unwrap().is_done().unwrap();
+            });
+            assert_eq!(cost, Cost::default());
+            stream.synchronize().unwrap();
+        }
+        assert_eq!(stream.download(&sum).unwrap(), [2.0]);
+
+        for len in [1000, 1 << 20] {
+            let mut allocate = || drop((stream.zeros::<u8>(len).unwrap(), gpu.pinned::<u8>(len).unwrap()));
+            allocate();
+            assert_eq!(cost_of(allocate).system_calls, 0);
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! printf, assert, and services that the runtime lacks.
+
+use aqlrt::*;
+
+use crate::rig::*;
+
+const HOSTCALL: &[u8] = include_bytes!("../kernels/printing.bundle");
+const BUFFERED: &[u8] = include_bytes!("../kernels/printing-buffered.bundle");
+
+#[test]
+fn opencl_printf_arrives_before_the_wait_returns() {
+    on_each_gpu(|gpu| {
+        let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
+        let module = gpu.load(include_bytes!("../kernels/opencl.bundle")).unwrap();
+        let greet = module.kernel("greet").unwrap().typed::<(i32, f32)>().unwrap();
+        let mut graph = Graph::new();
+        graph.push(&greet, one(), greet.bind((8, 10.0))).unwrap();
+        unsafe { stream.launch(&greet, Grid::items(2, 2).unwrap(), (-7, 0.5)) }.unwrap();
+        unsafe { stream.replay(&mut graph) }.unwrap().wait().unwrap();
+        let first = "hello: -7  0.50 0x10000000000 z 1,-2,3 0.500000,1.000000 100%\n";
+        let second = "hello: 8 10.00 0x10000000000 z 1,-2,3 10.000000,1.000000 100%\n";
+        assert_eq!(output.take(), [first, first, second].concat());
+    });
+}
+
+#[test]
+fn hip_printf_works_over_hostcall_and_through_a_buffer() {
+    on_each_gpu(|gpu| {
+        let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
+        for code in [HOSTCALL, BUFFERED] {
+            let greet = gpu.load(code).unwrap().kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+            unsafe { stream.launch(&greet, Grid::items(70, 70).unwrap(), (-1, 2.0f64.sqrt())) }
+                .unwrap()
+                .wait()
+                .unwrap();
+            let mut lines: Vec<_> = output.take().lines().map(String::from).collect();
+            let mut expected = Vec::from_iter(
+                (0..70).map(|i| format!("item {i} of a message that is longer than one packet: -1 1.414")),
+            );
+            lines.sort();
+            expected.sort();
+            assert_eq!(lines, expected);
+        }
+    });
+}
+
+#[test]
+fn a_full_printf_buffer_says_so() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
+        let greet = gpu.load(BUFFERED).unwrap().kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+        unsafe { stream.launch(&greet, Grid::groups(400, 64).unwrap(), (0, 0.0)) }.unwrap().wait().unwrap();
+        assert!(output.take().ends_with("filled its 1 MiB printf buffer; print less\n"));
+    });
+}
+
+#[test]
+fn a_failed_assert_prints_its_message_and_traps() {
+    for target in TARGETS {
+        on_gpu(target, |gpu, _| {
+            let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
+            let check = gpu.load(HOSTCALL).unwrap().kernel("check").unwrap().typed::<(i32,)>().unwrap();
+            unsafe { stream.launch(&check, one(), (1,)) }.unwrap().wait().unwrap();
+            let fault = fault(unsafe { stream.launch(&check, one(), (0,)) }.unwrap().wait());
+            assert_eq!((&fault.kind, &fault.kernels[..]), (&FaultKind::Trap, &["check".to_owned()][..]));
+            assert_eq!(output.take(), "Device-side assertion `condition' failed.\n");
+        });
+    }
+}
+
+#[test]
+fn a_kernel_that_needs_a_missing_service_is_refused_by_name() {
+    on_gpu("gfx1100:no-atomics", |gpu, _| {
+        let module = gpu.load(HOSTCALL).unwrap();
+        assert_says(module.kernel("cooperate"), "cooperate: it needs grid-wide synchronisation");
+        assert_says(
+            module.kernel("greet"),
+            "greet: it needs hostcall (printf or assert) without PCIe atomics",
+        );
+    });
+}
+
+#[test]
+fn a_service_that_is_only_listed_faults_by_name_if_it_is_used() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (heap, mut stream) =
+            (kernel::<(Out<u32>, u32)>(gpu, "use_hidden_pointer"), gpu.stream().unwrap());
+        let mut out = stream.zeros(1).unwrap();
+        unsafe { stream.launch(&heap, one(), (&mut out, 96)) }.unwrap();
+        assert_says(stream.download(&out), "in a use of the device heap (malloc or new), which aqlrt lacks");
+    });
+}

@@ -1,0 +1,140 @@
+//! Machines to test on, and kernels that several tests use.
+
+use std::fmt::Debug;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use aqlrt::hsa::RawMemory;
+use aqlrt::software::Machine;
+use aqlrt::*;
+
+pub const TESTS: &[u8] = include_bytes!("../kernels/tests.bundle");
+pub const TARGETS: [&str; 5] = ["gfx90a", "gfx942", "gfx1032", "gfx1100", "gfx1201"];
+/// Long enough for any loaded machine. Only a hang reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const MOMENT: Duration = Duration::from_millis(20);
+
+/// Runs a test on each software target, or on the card that `AQLRT_TEST_GPU` names.
+pub fn on_each_gpu(test: impl Fn(&Device)) {
+    match std::env::var("AQLRT_TEST_GPU") {
+        Ok(index) => test(&Device::open(index.parse().expect("AQLRT_TEST_GPU is a GPU's index")).unwrap()),
+        Err(_) => TARGETS.into_iter().for_each(|target| on_gpu(target, |gpu, _| test(gpu))),
+    }
+}
+
+pub fn on_gpu(list: &str, test: impl FnOnce(&Device, &Machine)) {
+    on_machine(list, |system, machine| test(&system.device(0).unwrap(), machine));
+}
+
+pub fn on_machine(list: &str, test: impl FnOnce(&System, &Machine)) {
+    println!("on {list}");
+    on_built(Machine::new(list).unwrap(), Settings::default(), test);
+}
+
+/// Afterwards the machine must have seen no contract violation, and hold nothing but what the driver keeps.
+pub fn on_built(machine: Machine, settings: Settings, test: impl FnOnce(&System, &Machine)) {
+    let machine = Arc::new(machine);
+    let system = System::new(machine.clone(), settings).unwrap();
+    let gpus = system.topology().gpus().count() as u64;
+    test(&system, &machine);
+    drop(system);
+    eventually("the machine is let go of", || Arc::strong_count(&machine) == 1);
+    assert_eq!(machine.violations(), []);
+    let counters = machine.counters();
+    assert_eq!(counters.live_queues, 0);
+    assert!(
+        counters.live_buffers <= 1 + gpus,
+        "only the event page and the trap handlers stay: {counters:?}"
+    );
+}
+
+pub fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+pub fn kernel<S: Signature>(gpu: &Device, name: &str) -> TypedKernel<S> {
+    gpu.load(TESTS).unwrap().kernel(name).unwrap().typed().unwrap()
+}
+
+pub fn one() -> Grid {
+    Grid::items(1, 1).unwrap()
+}
+
+#[track_caller]
+pub fn assert_says(result: Result<impl Debug>, expected: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(expected), "{message:?} does not say {expected:?}");
+}
+
+#[track_caller]
+pub fn fault(result: Result<impl Debug>) -> Arc<Fault> {
+    match result {
+        Err(Error::Fault(fault)) => fault,
+        other => panic!("expected a fault, got {other:?}"),
+    }
+}
+
+/// Holds kernels back until the host opens it.
+pub struct Gate {
+    flag: RawMemory,
+    pub kernel: TypedKernel<(Address, Out<u32>)>,
+}
+
+impl Gate {
+    pub fn new(gpu: &Device) -> Self {
+        Self { flag: gpu.host_memory(4).unwrap(), kernel: kernel(gpu, "await_flag") }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.flag.address()
+    }
+
+    /// Launches a kernel that adds 1 to the first element once the gate is open.
+    pub fn stall(&self, stream: &mut Stream, out: &mut impl MemoryMut<Element = u32>) -> Fence {
+        unsafe { stream.launch(&self.kernel, one(), (Address(self.address()), out)) }.unwrap()
+    }
+
+    pub fn open(&self) {
+        self.flag.atomics().unwrap()[0].store(1, Ordering::Release);
+    }
+}
+
+/// A sink that a test can read.
+#[derive(Clone, Default)]
+pub struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl Captured {
+    pub fn from(gpu: &Device) -> Self {
+        let captured = Self::default();
+        gpu.set_output(captured.clone()).unwrap();
+        captured
+    }
+
+    pub fn take(&self) -> String {
+        String::from_utf8(std::mem::take(&mut self.0.lock().unwrap())).unwrap()
+    }
+}
+
+impl std::io::Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Bytes in which no shift or repeat goes unnoticed.
+pub fn pattern(len: usize, seed: u32) -> Vec<u8> {
+    let block: Vec<u8> =
+        (0..len.min(65521) as u32).map(|i| ((i ^ seed).wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+    let mut bytes = block.repeat(len.div_ceil(block.len().max(1)));
+    bytes.truncate(len);
+    bytes
+}
