@@ -19,6 +19,19 @@ pub struct CallError {
 
 type Result<T = ()> = std::result::Result<T, CallError>;
 
+/// What the topology does not say of a card.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CardInfo {
+    /// The revision that, with the device id, tells the product.
+    pub pci_revision: u32,
+    /// One of the `AMDGPU_FAMILY_*` values.
+    pub family: u32,
+    /// The frequency of the clock that time stamps count.
+    pub clock_hertz: u64,
+    /// Whether the GPU is part of an APU.
+    pub is_integrated: bool,
+}
+
 /// An open device file, closed on drop.
 pub struct OpenFile {
     os: Arc<dyn Os>,
@@ -29,6 +42,25 @@ impl OpenFile {
     /// Opens a device file.
     pub fn open(os: &Arc<dyn Os>, file: DeviceFile) -> std::result::Result<Self, Errno> {
         Ok(Self { fd: os.open(file)?, os: Arc::clone(os) })
+    }
+
+    /// What the graphics driver knows of the card, if this is its render file: `AMDGPU_INFO_DEV_INFO`.
+    pub fn card_info(&self) -> Result<CardInfo> {
+        const DRM_IOCTL_AMDGPU_INFO: u32 = 0x4020_6445;
+        const AMDGPU_INFO_DEV_INFO: u64 = 0x16;
+        // The start of `drm_amdgpu_info_device`, up to `ids_flags`.
+        let mut words = [0u32; 36];
+        let mut query =
+            [words.as_mut_ptr() as u64, AMDGPU_INFO_DEV_INFO << 32 | size_of_val(&words) as u64, 0, 0];
+        // SAFETY: `query` is a `drm_amdgpu_info`, and the driver writes no more than the size that it states.
+        unsafe { self.os.ioctl(self.fd, DRM_IOCTL_AMDGPU_INFO, query.as_mut_ptr().cast()) }
+            .map_err(|errno| CallError { call: "DRM_IOCTL_AMDGPU_INFO", errno })?;
+        Ok(CardInfo {
+            pci_revision: words[3],
+            family: words[4],
+            clock_hertz: u64::from(words[7]) * 1000,
+            is_integrated: words[34] & 1 != 0,
+        })
     }
 
     /// The descriptor, for [`Os::mmap`].
@@ -216,12 +248,22 @@ impl Kfd {
 
     /// `AMDKFD_IOC_UPDATE_QUEUE`, with a percentage of 0: the queue's waves are saved and it runs no more.
     pub fn suspend_queue(&self, queue: &kfd_ioctl_create_queue_args) -> Result {
+        self.update_queue(queue, 0, queue.queue_priority)
+    }
+
+    /// `AMDKFD_IOC_UPDATE_QUEUE`, keeping the ring. The firmware reads the queue's descriptor anew.
+    pub fn update_queue(
+        &self,
+        queue: &kfd_ioctl_create_queue_args,
+        percentage: u32,
+        priority: u32,
+    ) -> Result {
         self.call_plain(kfd_ioctl_update_queue_args {
             ring_base_address: queue.ring_base_address,
             queue_id: queue.queue_id,
             ring_size: queue.ring_size,
-            queue_percentage: 0,
-            queue_priority: queue.queue_priority,
+            queue_percentage: percentage,
+            queue_priority: priority,
         })
         .map(drop)
     }

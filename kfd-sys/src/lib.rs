@@ -26,7 +26,7 @@ pub mod sdma;
 pub mod topology;
 
 pub use gfx::GfxVersion;
-pub use kfd::{CallError, Kfd, OpenFile};
+pub use kfd::{CallError, CardInfo, Kfd, OpenFile};
 pub use linux::Linux;
 pub use nix::errno::Errno;
 pub use os::{DeviceFile, Mmap, Os};

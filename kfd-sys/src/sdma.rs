@@ -50,6 +50,46 @@ pub const fn copy(destination: u64, source: u64, bytes: u64) -> [u32; 7] {
     [0x1, bytes as u32 - 1, 0, source_low, source_high, low, high]
 }
 
+/// Rows of bytes to copy, each a pitch after the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    /// Where the first row goes.
+    pub destination: u64,
+    /// Where it is.
+    pub source: u64,
+    /// The bytes of each row.
+    pub bytes: u64,
+    /// The number of rows.
+    pub count: u64,
+    /// The bytes from one row of the destination to the next.
+    pub destination_pitch: u64,
+    /// The same for the source.
+    pub source_pitch: u64,
+}
+
+/// Copies some of the rows and says how many, unless they are too wide, too far apart or not aligned to 4.
+pub fn copy_rows(gfx: GfxVersion, rows: Rows) -> Option<([u32; 13], u64)> {
+    const MAX_SIDE: u64 = 1 << 14;
+    let pitch_shift = if gfx.major >= 12 { 16 } else { 13 };
+    let places = rows.destination | rows.source | rows.destination_pitch | rows.source_pitch;
+    let element = (places | rows.bytes | 16).trailing_zeros();
+    let field = |value: u64, limit: u64| (1..=limit).contains(&value).then(|| value as u32 - 1);
+    let pitch = |bytes: u64| Some(field(bytes >> element, 1 << (32 - pitch_shift))? << pitch_shift);
+    let ([from_low, from_high], [to_low, to_high]) = (halves(rows.source), halves(rows.destination));
+    let (from_pitch, to_pitch) = (pitch(rows.source_pitch)?, pitch(rows.destination_pitch)?);
+    let count = rows.count.min(MAX_SIDE);
+    let sides = field(rows.bytes >> element, MAX_SIDE)? | field(count, MAX_SIDE)? << 16;
+    let header = 0x401 | element << 29;
+    let packet = [header, from_low, from_high, 0, from_pitch, 0, to_low, to_high, 0, to_pitch, 0, sides, 0];
+    places.is_multiple_of(4).then_some((packet, count))
+}
+
+/// Takes 1 from a 64-bit word once all earlier packets have finished. In host memory that needs PCIe atomics.
+pub const fn decrement(address: u64) -> [u32; 8] {
+    let [low, high] = halves(address);
+    [0x5E00_000A, low, high, u32::MAX, u32::MAX, 0, 0, 0]
+}
+
 /// Fills from 4 to [`MAX_FILL_BYTES`] bytes with aligned words.
 pub const fn fill(destination: u64, word: u32, bytes: u64) -> [u32; 5] {
     let [low, high] = halves(destination);

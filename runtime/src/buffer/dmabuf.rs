@@ -1,6 +1,6 @@
 //! Sharing GPU memory with other processes and APIs, as dma-bufs.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -8,6 +8,7 @@ use kfd_sys::{CallError, Errno};
 
 use super::sealed::Located;
 use super::{Access, Block, Buffer, Exposure, Lease, byte_size};
+use crate::context::Context;
 use crate::driver::{Allocation, Purpose};
 use crate::error::invalid;
 use crate::{Device, Error, Result};
@@ -45,18 +46,23 @@ impl Device {
     /// Maps a dma-buf of this GPU's memory, as many whole elements as it holds.
     pub fn import<T: Pod>(&self, dmabuf: impl AsFd) -> Result<Buffer<T>> {
         let context = self.context()?;
-        let info = context.vm.driver.kfd.dmabuf_info(dmabuf.as_fd()).map_err(|error| match error.errno {
-            Errno::EINVAL | Errno::EBADF => {
-                invalid!("the descriptor is not a dma-buf of an AMD GPU ({error})")
-            }
-            _ => error.into(),
-        })?;
-        if info.gpu_id != context.vm.gpu_id {
-            return Err(invalid!("the dma-buf is in another GPU's memory; import it on that device"));
-        }
-        let allocation = Allocation::import(&context.vm, dmabuf.as_fd(), info.size)?;
-        let lease = Lease::new(context, Block::new(Arc::new(allocation), 0, info.size, false));
+        let allocation = import(context, dmabuf.as_fd())?;
+        let size = allocation.size();
+        let lease = Lease::new(context, Block::new(Arc::new(allocation), 0, size, false));
         lease.block().expose(Exposure::External);
-        Ok(Buffer::new(lease, (info.size / byte_size::<T>(1)) as usize))
+        Ok(Buffer::new(lease, (size / byte_size::<T>(1)) as usize))
     }
+}
+
+pub(crate) fn import(context: &Context, dmabuf: BorrowedFd<'_>) -> Result<Allocation> {
+    let info = context.vm.driver.kfd.dmabuf_info(dmabuf).map_err(|error| match error.errno {
+        Errno::EINVAL | Errno::EBADF => {
+            invalid!("the descriptor is not a dma-buf of an AMD GPU ({error})")
+        }
+        _ => error.into(),
+    })?;
+    if info.gpu_id != context.vm.gpu_id {
+        return Err(invalid!("the dma-buf is in another GPU's memory; import it on that device"));
+    }
+    Allocation::import(&context.vm, dmabuf, info.size)
 }

@@ -13,6 +13,7 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 
 pub(crate) use self::block::{Block, Exposure, Lease, OwnedRegion, Region};
+pub(crate) use self::dmabuf::import;
 pub(crate) use self::pool::Pool;
 pub use self::view::{View, ViewMut};
 use crate::Result;

@@ -26,7 +26,7 @@ pub(crate) struct Pool {
     vm: Arc<Vm>,
     monitor: Arc<Monitor>,
     kind: Kind,
-    guard_pages: bool,
+    pub guard_pages: bool,
     state: Mutex<State>,
 }
 

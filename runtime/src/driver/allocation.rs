@@ -37,6 +37,17 @@ pub(crate) enum Kind {
     SaveArea,
     /// The driver keeps it until the process exits.
     EventPage,
+    /// Memory of the HSA level, with these flags. The CPU maps it if it can.
+    Raw(AllocFlags, Reach),
+}
+
+/// Which GPUs map a new allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Nobody,
+    Owner,
+    /// Every open GPU, those opened later too.
+    Everybody,
 }
 
 impl Kind {
@@ -54,11 +65,20 @@ impl Kind {
                 Self::Host | Self::SharedHost => F::USERPTR | F::EXECUTABLE | uncached,
                 Self::DriverHost | Self::EventPage => F::GTT | F::EXECUTABLE | uncached,
                 Self::SaveArea => F::USERPTR | F::EXECUTABLE | F::COHERENT,
+                Self::Raw(flags, _) => flags,
             }
     }
 
     pub fn is_vram(self) -> bool {
-        matches!(self, Self::Device | Self::EndOfPipe | Self::Scratch)
+        self.flags(false).contains(AllocFlags::VRAM)
+    }
+
+    fn reach(self) -> Reach {
+        match self {
+            Self::Raw(_, reach) => reach,
+            Self::SharedHost | Self::EventPage => Reach::Everybody,
+            _ => Reach::Owner,
+        }
     }
 }
 
@@ -83,14 +103,23 @@ impl Allocation {
             if flags.contains(AllocFlags::USERPTR) {
                 range.back(None)?;
                 host_address = range.address;
+                if matches!(kind, Kind::Raw(..)) && range.size >= HUGE_PAGE_SIZE {
+                    range.prefer_huge_pages();
+                }
             }
             // SAFETY: the only memory of the process that is handed over is the range's, which is
             // kept until the buffer is freed.
             let made =
                 unsafe { vm.driver.kfd.allocate(vm.gpu_id, range.address, range.size, flags, host_address) }?;
-            if kind == Kind::DriverHost {
+            let file = match kind {
+                Kind::DriverHost => Some(vm.render.fd()),
+                Kind::Raw(..) if flags.contains(AllocFlags::PUBLIC) => Some(vm.render.fd()),
+                Kind::Raw(..) if flags.contains(AllocFlags::MMIO_REMAP) => Some(vm.driver.kfd.fd()),
+                _ => None,
+            };
+            if let Some(file) = file {
                 range
-                    .back(Some((vm.render.fd(), made.mmap_offset)))
+                    .back(Some((file, made.mmap_offset)))
                     .inspect_err(|_| _ = insist(|| vm.driver.kfd.free(made.handle)))?;
             }
             Ok(made.handle)
@@ -100,18 +129,26 @@ impl Allocation {
     /// Maps the pages under a vector, at an address of their own. The elements start at the returned offset.
     pub fn register<T: Send + 'static>(vm: &Arc<Vm>, mut elements: Vec<T>) -> Result<(Self, u64)> {
         let (start, bytes) = (elements.as_mut_ptr() as u64, size_of_val(&*elements) as u64);
-        let offset = start % PAGE_SIZE;
-        let flags = Kind::SharedHost.flags(false);
         let owner = Box::new(elements);
-        let allocation = Self::make(vm, Kind::SharedHost, offset + bytes, Purpose::Buffer(bytes), |range| {
-            // SAFETY: the vector is kept until the buffer is freed. Its first and last page hold other
-            // data too, which only a kernel that breaks the contract of its launch would touch.
-            Ok(unsafe {
-                vm.driver.kfd.allocate(vm.gpu_id, range.address, range.size, flags, start - offset)
-            }?
-            .handle)
-        })?;
+        // SAFETY: the vector is kept until the buffer is freed.
+        let (allocation, offset) = unsafe { Self::over(vm, Kind::SharedHost, start, bytes) }?;
         *lock(&allocation.owner) = Some(owner);
+        Ok((allocation, offset))
+    }
+
+    /// Maps the pages under the process's own memory, which starts at the returned offset. The first and last
+    /// page hold other data too, which only a kernel that breaks the contract of its launch would touch.
+    ///
+    /// # Safety
+    /// GPUs may write the memory until the allocation is dropped.
+    pub unsafe fn over(vm: &Arc<Vm>, kind: Kind, start: u64, bytes: u64) -> Result<(Self, u64)> {
+        let (offset, flags) = (start % PAGE_SIZE, kind.flags(false));
+        let allocation =
+            Self::make(vm, kind, offset.saturating_add(bytes), Purpose::Buffer(bytes), |range| {
+                // SAFETY: the caller vouches for the memory.
+                unsafe { vm.driver.kfd.allocate(vm.gpu_id, range.address, range.size, flags, start - offset) }
+                    .map(|made| made.handle)
+            })?;
         Ok((allocation, offset))
     }
 
@@ -151,10 +188,14 @@ impl Allocation {
 
         let mapped = {
             let registry = &mut *lock(&driver.registry);
-            let everywhere = matches!(kind, Kind::SharedHost | Kind::EventPage);
+            let everywhere = kind.reach() == Reach::Everybody;
             let record = Record { handle, size, purpose, everywhere, mapped_on: Vec::new() };
             let record = registry.records.entry(address).insert_entry(record).into_mut();
-            let gpus = if everywhere { &registry.gpus[..] } else { &[vm.gpu_id] };
+            let gpus = match kind.reach() {
+                Reach::Nobody => &[][..],
+                Reach::Owner => &[vm.gpu_id],
+                Reach::Everybody => &registry.gpus,
+            };
             gpus.iter().try_for_each(|&gpu_id| record.map_on(&driver.kfd, gpu_id))
         };
         mapped.map_err(explain)?;
@@ -181,6 +222,20 @@ impl Allocation {
     /// Maps it on another GPU too.
     pub fn map_on(&self, peer: &Vm) -> Result<(), CallError> {
         self.with_record(|record| record.map_on(&peer.driver.kfd, peer.gpu_id))
+    }
+
+    /// Maps it on these GPUs and unmaps it from all others.
+    pub fn map_only_on(&self, gpu_ids: &[u32]) -> Result<(), CallError> {
+        let kfd = &self.vm.driver.kfd;
+        self.with_record(|record| {
+            record.everywhere = false;
+            gpu_ids.iter().try_for_each(|&gpu_id| record.map_on(kfd, gpu_id))?;
+            while let Some(position) = record.mapped_on.iter().position(|id| !gpu_ids.contains(id)) {
+                kfd.unmap(record.handle, record.mapped_on[position])?;
+                record.mapped_on.remove(position);
+            }
+            Ok(())
+        })
     }
 
     pub fn is_mapped_on(&self, vm: &Vm) -> bool {

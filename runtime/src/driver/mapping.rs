@@ -46,6 +46,12 @@ impl Reservation {
         Ok(())
     }
 
+    /// Makes the pages quicker to pin and to translate, on kernels that have transparent huge pages.
+    pub fn prefer_huge_pages(&self) {
+        // SAFETY: the range is this value's own, and the advice leaves its contents alone.
+        _ = unsafe { self.os.madvise(self.address, self.size, libc::MADV_HUGEPAGE) };
+    }
+
     /// `count` atomics at `offset`. GPUs and other threads may use the same memory.
     ///
     /// # Panics

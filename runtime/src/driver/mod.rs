@@ -8,7 +8,7 @@ mod vm;
 use kfd_sys::ioctl::kfd_process_device_apertures;
 use kfd_sys::{CallError, Errno, Kfd};
 
-pub(crate) use self::allocation::{Allocation, Kind};
+pub(crate) use self::allocation::{Allocation, Kind, Reach};
 pub(crate) use self::mapping::Reservation;
 pub(crate) use self::registry::{Purpose, Registry, Tripwire};
 pub(crate) use self::vm::Vm;
@@ -25,6 +25,10 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
+    pub fn gpu_count(&self) -> usize {
+        self.apertures.len()
+    }
+
     pub fn new(kfd: Kfd, minor_version: u32, gpu_count: u32) -> Result<Self> {
         Ok(Self {
             apertures: kfd.apertures(gpu_count)?,

@@ -1,5 +1,6 @@
 //! This process's address space on one GPU.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use kfd_sys::ioctl::DOORBELL_BLOCK_SIZE;
@@ -8,6 +9,7 @@ use kfd_sys::{Errno, OpenFile, PAGE_SIZE};
 
 use super::mapping::Reservation;
 use super::{Driver, other_runtime_if};
+use crate::hsa::FaultHandler;
 use crate::sync::{AtomicU64, lock};
 use crate::{Error, Result};
 
@@ -28,6 +30,9 @@ pub(crate) struct Vm {
     pub host_link: Option<Link>,
     /// Why the GPU runs nothing more for this process.
     pub lost: OnceLock<Error>,
+    pub on_loss: FaultHandler,
+    /// Whether a queue that is gone may have run code here.
+    pub has_run: AtomicBool,
     doorbells: OnceLock<Reservation>,
 }
 
@@ -62,6 +67,8 @@ impl Vm {
             scratch_aperture: (aperture.scratch_base >> 32) as u32,
             host_link: node.first_link(files),
             lost: OnceLock::new(),
+            on_loss: FaultHandler::default(),
+            has_run: false.into(),
             doorbells: OnceLock::new(),
         });
         driver.kfd.acquire_vm(vm.gpu_id, &vm.render).map_err(other_runtime_if(&[Errno::EBUSY]))?;

@@ -19,15 +19,35 @@
 //! assert_eq!(counter.bytes_mut()?[..4], 100u32.to_le_bytes());
 //! # Ok::<(), aqlrt::Error>(())
 //! ```
+//!
+//! What a C ABI needs is here too: [`Heap`]s of each kind of memory, [`RawSignal`]s that are named by number,
+//! [`Handlers`] on them, [`CopyQueue`]s that they order, and code that is loaded in stages as an [`Image`].
 
+mod clock;
+mod copy;
+mod device;
+mod handlers;
+mod heap;
+mod image;
+mod ipc;
 mod memory;
 mod packet;
 mod queue;
+mod raw_signal;
 mod signal;
 
 pub use kfd_sys::aql::Scope;
+pub use kfd_sys::sdma::Rows;
 
+pub use self::clock::Clock;
+pub use self::copy::{CopyEngine, CopyQueue};
+pub(crate) use self::handlers::FaultHandler;
+pub use self::handlers::Handlers;
+pub use self::heap::{Grain, Heap, MemoryKind};
+pub use self::image::Image;
+pub use self::ipc::{Exporter, Ticket};
 pub use self::memory::RawMemory;
 pub use self::packet::Packet;
 pub use self::queue::Queue;
+pub use self::raw_signal::{RawSignal, Signals, Wake};
 pub use self::signal::{Condition, Signal};

@@ -2,18 +2,23 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::sync::atomic::Ordering;
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kfd_sys::aql::HSA_PACKET_TYPE_KERNEL_DISPATCH;
+use kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_ENABLE_PROFILING, amd_queue_t};
+use kfd_sys::ioctl::KFD_MAX_QUEUE_PERCENTAGE;
+use kfd_sys::scratch::wave_bytes;
 
-use super::{Packet, RawMemory, Signal};
+use super::{FaultHandler, Packet, RawMemory, Signal};
 use crate::context::Context;
 use crate::error::invalid;
 use crate::fork::LeakInChild;
 use crate::queue::{Client, ComputeQueue};
-use crate::{Args, Device, Error, Grid, Kernel, LaunchError, QueueOptions, Result};
+use crate::sync::{Mutex, lock};
+use crate::{Args, Device, Error, Fault, Grid, Kernel, LaunchError, Priority, QueueOptions, Result};
 
 /// The sizes that ROCr allows.
 const SIZES: std::ops::RangeInclusive<u32> = 64..=131_072;
@@ -26,12 +31,13 @@ pub struct Queue(LeakInChild<Inner>);
 struct Inner {
     queue: ComputeQueue,
     health: Arc<Health>,
+    priority: Mutex<Priority>,
     context: Arc<Context>,
 }
 
 /// Why a queue will complete no more packets.
 #[derive(Default)]
-pub(super) struct Health(OnceLock<Error>);
+pub(super) struct Health(OnceLock<Error>, FaultHandler);
 
 impl Health {
     pub fn check(&self) -> Result<()> {
@@ -41,11 +47,19 @@ impl Health {
 
 impl Client for Health {
     fn fail(&self, error: Error) {
-        _ = self.0.set(error);
+        self.1.report(self.0.get_or_init(|| error));
     }
 
     fn has_failed(&self) -> bool {
         self.0.get().is_some()
+    }
+}
+
+impl Inner {
+    /// Takes the queue off the hardware and puts it back.
+    fn resume(&self, priority: Priority) -> Result<()> {
+        let created = &self.queue.owned.shared.created;
+        Ok(self.context.vm.driver.kfd.update_queue(created, KFD_MAX_QUEUE_PERCENTAGE, priority.level())?)
     }
 }
 
@@ -67,7 +81,8 @@ impl Device {
             drop(queue);
             context.monitor.sleepers.sweep();
         };
-        Ok(Queue(LeakInChild::disposed_by(Inner { queue, health, context: Arc::clone(context) }, destroy)))
+        let inner = Inner { queue, health, priority: options.priority.into(), context: Arc::clone(context) };
+        Ok(Queue(LeakInChild::disposed_by(inner, destroy)))
     }
 }
 
@@ -113,7 +128,7 @@ impl Queue {
     /// except through atomics.
     pub unsafe fn submit(&self, packet: Packet, completion: Option<&Signal>) -> Result<u64> {
         const LONGEST_PAUSE: Duration = Duration::from_millis(4);
-        let Inner { queue, health, context } = self.0.get()?;
+        let Inner { queue, health, context, .. } = self.0.get()?;
         let mut words = packet.0;
         if words[0] as u8 == kfd_sys::aql::HSA_PACKET_TYPE_INVALID {
             return Err(invalid!(
@@ -146,6 +161,74 @@ impl Queue {
     /// Why the queue has stopped, if it has.
     pub fn status(&self) -> Result<()> {
         self.0.get()?.health.check()
+    }
+
+    /// Has `handler` called, on a thread of its own, if a fault stops the queue or its whole GPU.
+    pub fn on_fault(&self, handler: impl FnOnce(Arc<Fault>) + Send + 'static) -> Result<()> {
+        let Health(failure, slot) = &*self.0.get()?.health;
+        slot.set(Box::new(handler), failure);
+        Ok(())
+    }
+
+    /// Ends whatever it is running, for good. Its memory stays, and packets that are written later never run.
+    pub fn stop(&self) -> Result<()> {
+        self.change(|Inner { queue, health, .. }| {
+            queue.owned.shared.suspend()?;
+            health.fail(Error::QueueDropped);
+            Ok(())
+        })?;
+        self.0.get()?.context.monitor.sleepers.sweep();
+        Ok(())
+    }
+
+    /// Changes its priority.
+    pub fn set_priority(&self, priority: Priority) -> Result<()> {
+        self.change(|inner| inner.resume(priority).map(|()| *lock(&inner.priority) = priority))
+    }
+
+    /// Runs its kernels on these compute units only, chosen as for [`QueueOptions::compute_units`].
+    pub fn set_compute_units(&self, indices: impl IntoIterator<Item = u32>) -> Result<()> {
+        let options = QueueOptions::default().compute_units(indices);
+        self.change(|Inner { queue, context, .. }| {
+            let mask = options.mask(&context.vm.gpu)?.unwrap_or_default();
+            Ok(context.vm.driver.kfd.set_cu_mask(queue.owned.shared.created.queue_id, &mask)?)
+        })
+    }
+
+    /// Sets whether later packets leave time stamps in their completion signals.
+    pub fn set_profiling(&self, on: bool) -> Result<()> {
+        const PROPERTIES: u64 = offset_of!(amd_queue_t, queue_properties) as u64;
+        self.change(|inner| {
+            let queue = &inner.queue.owned.shared;
+            let properties = queue.control.atomic::<AtomicU32>(PROPERTIES);
+            if on == (properties.load(Ordering::Acquire) & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING != 0) {
+                return Ok(());
+            }
+            properties.fetch_xor(AMD_QUEUE_PROPERTIES_ENABLE_PROFILING, Ordering::AcqRel);
+            // The firmware keeps a copy of the descriptor of a queue that it has served.
+            if queue.has_run() { inner.resume(*lock(&inner.priority)) } else { Ok(()) }
+        })
+    }
+
+    /// Sets scratch aside for hand-written packets whose work-items have this many private bytes. Without this
+    /// it is allocated when a packet asks for it, and a shortage then stops the queue.
+    pub fn reserve_scratch(&self, private_size: u32) -> Result<()> {
+        let Inner { queue, context, .. } = self.0.get()?;
+        let reserved = queue.reserve_scratch(wave_bytes(context.vm.gpu.gfx, private_size, 64));
+        reserved.map_err(|problem| Error::Launch { kernel: "a queue".into(), problem })
+    }
+
+    /// The completion signals of the packets in its ring, finished or not.
+    pub fn completion_signals(&self) -> Result<Vec<u64>> {
+        let slots = self.0.get()?.queue.ring().slots;
+        Ok(slots.iter().map(|slot| slot[7].load(Ordering::Acquire)).filter(|&handle| handle != 0).collect())
+    }
+
+    /// Changes a queue that runs. The monitor cannot stop it meanwhile, so no change sets a stopped one going.
+    fn change(&self, change: impl FnOnce(&Inner) -> Result<()>) -> Result<()> {
+        let inner = self.0.get()?;
+        let _queues = lock(&inner.context.monitor.queues);
+        inner.health.check().and_then(|()| change(inner))
     }
 
     /// The number of packets that its ring holds.

@@ -76,6 +76,7 @@ impl Monitor {
         let own: Vec<_> = queues.iter().filter(|queue| Arc::ptr_eq(&queue.vm, vm)).cloned().collect();
         let error = vm.lost.get_or_init(|| self.describe(vm, kind, location, &own, true));
         own.iter().for_each(|queue| queue.client.fail(error.clone()));
+        vm.on_loss.report(error);
     }
 
     fn describe(

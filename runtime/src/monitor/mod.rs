@@ -61,6 +61,17 @@ impl Monitor {
 
     /// Blocks until `ready` holds or the timeout passes. Only a signal or a fault may make it hold.
     pub fn block(&self, timeout: Option<Duration>, ready: impl Fn() -> bool + Clone + Send + 'static) {
+        self.block_and_poll(timeout, Duration::MAX, ready);
+    }
+
+    /// As [`block`](Self::block), for what may come to hold unannounced. It looks ever more rarely, and at
+    /// least once in `period`.
+    pub fn block_and_poll(
+        &self,
+        timeout: Option<Duration>,
+        period: Duration,
+        ready: impl Fn() -> bool + Clone + Send + 'static,
+    ) {
         let start = Instant::now();
         let spin = timeout.map_or(SPIN, |timeout| timeout.min(SPIN));
         while !ready() {
@@ -75,7 +86,7 @@ impl Monitor {
             }
             let waker = Arc::new(Unpark(std::thread::current())).into();
             if let Some(key) = self.notify(ready.clone(), waker) {
-                std::thread::park_timeout(left);
+                std::thread::park_timeout(if period < left { period.min(waited) } else { left });
                 self.sleepers.cancel(key);
             }
         }

@@ -24,7 +24,17 @@ pub(crate) struct SignalPool {
 #[derive(Default)]
 struct State {
     free: Vec<u64>,
+    /// By address.
     memory: Vec<Allocation>,
+}
+
+impl State {
+    #[inline]
+    fn contains(&self, address: u64) -> bool {
+        let below = self.memory[..self.memory.partition_point(|memory| memory.address() <= address)].last();
+        address.is_multiple_of(SIGNAL_SIZE)
+            && below.is_some_and(|memory| address - memory.address() < memory.size())
+    }
 }
 
 impl SignalPool {
@@ -33,16 +43,34 @@ impl SignalPool {
     }
 
     pub fn take(self: &Arc<Self>, vm: &Arc<Vm>, value: i64) -> Result<SignalSlot> {
-        let mut state = lock(&self.state);
-        let address = loop {
-            match state.free.pop() {
-                Some(address) => break address,
-                None => self.grow(vm, &mut state)?,
-            }
-        };
-        let slot = SignalSlot { address, pool: Arc::clone(self) };
+        let slot = SignalSlot { address: self.take_address(vm)?, pool: Arc::clone(self) };
         slot.value().store(value, Ordering::Relaxed);
         Ok(slot)
+    }
+
+    /// A signal with a stale value, which the caller must give back.
+    #[inline]
+    pub fn take_address(&self, vm: &Arc<Vm>) -> Result<u64> {
+        let mut state = lock(&self.state);
+        loop {
+            match state.free.pop() {
+                Some(address) => return Ok(address),
+                None => self.grow(vm, &mut state)?,
+            }
+        }
+    }
+
+    /// If any signal of the pool is at `address`, lets `decide` look at it, and takes it back if that says so.
+    #[inline]
+    pub fn give_back_if(&self, address: u64, decide: impl FnOnce() -> bool) -> bool {
+        let mut state = lock(&self.state);
+        let is_taken_back = state.contains(address) && decide();
+        state.free.extend(is_taken_back.then_some(address));
+        is_taken_back
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        lock(&self.state).contains(address)
     }
 
     #[cold]
@@ -54,6 +82,7 @@ impl SignalPool {
             .free
             .extend((0..SIGNALS_PER_ALLOCATION).rev().map(|index| memory.address() + index * SIGNAL_SIZE));
         state.memory.push(memory);
+        state.memory.sort_by_key(Allocation::address);
         Ok(())
     }
 

@@ -75,6 +75,7 @@ impl Sleepers {
 
 /// Counts those who wait on one signal, so that a store from the host sweeps only if someone does.
 #[derive(Default)]
+#[repr(transparent)]
 pub struct Interest(AtomicU32);
 
 impl Interest {

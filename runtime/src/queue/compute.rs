@@ -221,6 +221,10 @@ fn index(queue: &DriverQueue, field: u64) -> u64 {
     queue.control.atomic::<AtomicU64>(field).load(Ordering::Acquire)
 }
 
+pub(super) fn has_packets(queue: &DriverQueue) -> bool {
+    index(queue, WRITE_INDEX) != 0
+}
+
 /// What the slots from `first` up to the write index hold, read as dispatches.
 fn packets(queue: &DriverQueue, first: u64) -> impl Iterator<Item = hsa_kernel_dispatch_packet_t> {
     let slots = slots(queue);

@@ -47,7 +47,7 @@ pub(crate) trait Client: Send + Sync {
 pub(crate) struct DriverQueue {
     pub vm: Arc<Vm>,
     pub client: Arc<dyn Client>,
-    created: kfd_ioctl_create_queue_args,
+    pub created: kfd_ioctl_create_queue_args,
     destroyed: AtomicBool,
     pub ring: Allocation,
     /// The page with the read and write pointers.
@@ -68,6 +68,11 @@ impl DriverQueue {
     /// The kernel objects of packets that may not have finished, oldest first.
     pub fn kernels_in_flight(&self) -> impl Iterator<Item = u64> {
         self.compute.iter().flat_map(|_| compute::unfinished_kernels(self))
+    }
+
+    /// Whether it is an AQL queue that has been given a packet.
+    pub fn has_run(&self) -> bool {
+        self.compute.is_some() && compute::has_packets(self)
     }
 
     /// Stops it for good. It keeps its doorbell, which its producer may be about to ring.
@@ -159,6 +164,7 @@ impl OwnedQueue {
 
 impl Drop for OwnedQueue {
     fn drop(&mut self) {
+        self.shared.vm.has_run.fetch_or(self.shared.has_run(), Ordering::AcqRel);
         lock(&self.monitor.queues).retain(|queue| !Arc::ptr_eq(queue, &self.shared));
         self.shared.destroy();
     }

@@ -19,11 +19,11 @@ pub enum Priority {
 
 impl Priority {
     /// The levels that ROCr gives the driver.
-    pub(super) fn level(self) -> u32 {
+    pub(crate) fn level(self) -> u32 {
         match self {
             Self::Low => 0,
             Self::Normal => 7,
-            Self::High => 15,
+            Self::High => 11,
         }
     }
 }
@@ -57,7 +57,7 @@ impl QueueOptions {
     }
 
     /// One bit for each compute unit, if the queue is limited to some.
-    pub(super) fn mask(&self, gpu: &Gpu) -> Result<Option<Vec<u32>>> {
+    pub(crate) fn mask(&self, gpu: &Gpu) -> Result<Option<Vec<u32>>> {
         let Some(units) = &self.compute_units else { return Ok(None) };
         let count = gpu.compute_units;
         let mut mask = vec![0u32; count.div_ceil(32) as usize];

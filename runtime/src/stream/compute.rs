@@ -101,7 +101,7 @@ impl Compute {
     #[inline]
     pub(super) fn free_packets(&mut self, order: &Order) -> u64 {
         let ring = self.queue.ring();
-        if self.next.packets == self.ring_limit {
+        if self.next.packets + 1 >= self.ring_limit {
             self.ring_limit = ring.limit();
         }
         let size = ring.slots.len() as u64;
@@ -139,6 +139,22 @@ impl Compute {
         self.push(&packet);
     }
 
+    /// Gives the last packet of the open submission a signal and a fence. The GPU has not been told of that
+    /// packet, so it can still be changed.
+    #[inline]
+    fn end_with(&mut self, order: &Order, signal: u64, release: Scope) {
+        if !self.is_open(order) {
+            self.push_wait(0);
+        }
+        let last = self.queue.ring().slot(self.next.packets - 1);
+        last[7].store(signal, Ordering::Relaxed);
+        if release == Scope::System {
+            let release = |release| header(0, Scope::None, release) ^ header(0, Scope::None, Scope::None);
+            let first_word = last[0].load(Ordering::Relaxed);
+            last[0].store(first_word & !release(Scope::Agent) | release(Scope::System), Ordering::Release);
+        }
+    }
+
     /// Runs one of the kernels of `blit.c` over all the bytes.
     fn push_blit(&mut self, order: &mut Order, kernel_object: u64, [to, from, bytes]: [u64; 3]) -> u64 {
         let items = bytes.div_ceil(16 * BLIT_GROUP_SIZE).min(self.blit_groups) * BLIT_GROUP_SIZE;
@@ -166,7 +182,7 @@ impl Engine for Compute {}
 
 impl Commands for Compute {
     fn has_room(&mut self, order: &Order) -> bool {
-        self.has_room_for(order, KERNARG_ALIGNMENT as usize, 1)
+        self.free_packets(order) > 1 && self.has_room_for(order, KERNARG_ALIGNMENT as usize, 1)
     }
 
     #[inline]
@@ -190,21 +206,15 @@ impl Commands for Compute {
         self.push_blit(order, self.builtin.fill, [destination, word.into(), bytes])
     }
 
+    fn push_completion(&mut self, order: &Order, signal: u64, _: i64) {
+        self.end_with(order, signal, Scope::System);
+        self.push_wait(0);
+    }
+
     #[inline]
     fn submit(&mut self, order: &mut Order) {
-        if !self.is_open(order) {
-            self.push_wait(0);
-        }
-        // The GPU has not been told of the last packet, so it can still be changed.
-        let ring = self.queue.ring();
-        let last = ring.slot(self.next.packets - 1);
-        last[7].store(order.signal(), Ordering::Relaxed);
-        if order.release == Scope::System {
-            let release = |release| header(0, Scope::None, release) ^ header(0, Scope::None, Scope::None);
-            let first_word = last[0].load(Ordering::Relaxed);
-            last[0].store(first_word & !release(Scope::Agent) | release(Scope::System), Ordering::Release);
-        }
+        self.end_with(order, order.signal(), order.release);
         order.close(self.next);
-        ring.publish(self.next.packets);
+        self.queue.ring().publish(self.next.packets);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use kfd_sys::sdma::Rows;
+
 use super::Compute;
 use super::engine::{Commands, Engine};
 use super::order::Order;
@@ -19,16 +21,24 @@ enum Choice {
 }
 
 impl Copying {
-    pub(super) fn new(context: &Context, client: &Arc<dyn Client>, options: &QueueOptions) -> Result<Self> {
+    pub(crate) fn new(context: &Context, client: &Arc<dyn Client>, options: &QueueOptions) -> Result<Self> {
         match Sdma::new(context, client, options) {
             Ok(sdma) => Ok(Self(Choice::Sdma(sdma))),
             // The few SDMA queues are shared by every process on the machine.
             Err(Error::Call(error)) => {
                 tracing::debug!(%error, "no SDMA queue; copying with kernels");
-                Ok(Self(Choice::Kernels(Box::new(Compute::small(context, client, options)?))))
+                Self::kernels(context, client, options)
             }
             Err(error) => Err(error),
         }
+    }
+
+    pub(crate) fn kernels(
+        context: &Context,
+        client: &Arc<dyn Client>,
+        options: &QueueOptions,
+    ) -> Result<Self> {
+        Ok(Self(Choice::Kernels(Box::new(Compute::small(context, client, options)?))))
     }
 }
 
@@ -66,6 +76,22 @@ impl Commands for Copying {
 
     fn push_fill(&mut self, order: &mut Order, destination: u64, word: u32, bytes: u64) -> u64 {
         either!(&mut self.0, engine => engine.push_fill(order, destination, word, bytes))
+    }
+
+    fn push_wide_wait(&mut self, signal: u64) {
+        either!(&mut self.0, engine => engine.push_wide_wait(signal))
+    }
+
+    fn push_rows(&mut self, order: &mut Order, rows: Rows) -> Option<u64> {
+        either!(&mut self.0, engine => engine.push_rows(order, rows))
+    }
+
+    fn push_start(&mut self, signal: u64) {
+        either!(&mut self.0, engine => engine.push_start(signal))
+    }
+
+    fn push_completion(&mut self, order: &Order, signal: u64, value: i64) {
+        either!(&mut self.0, engine => engine.push_completion(order, signal, value))
     }
 
     fn submit(&mut self, order: &mut Order) {

@@ -1,5 +1,7 @@
 //! What a stream needs of the hardware under it.
 
+use kfd_sys::sdma::Rows;
+
 use super::order::Order;
 use crate::Result;
 
@@ -26,6 +28,23 @@ pub trait Commands: Send + 'static {
 
     /// Fills some of the bytes, which are whole aligned words, and says how many.
     fn push_fill(&mut self, order: &mut Order, destination: u64, word: u32, bytes: u64) -> u64;
+
+    /// As [`push_wait`](Self::push_wait), for a caller's signal, whose value may be any.
+    fn push_wide_wait(&mut self, signal: u64) {
+        self.push_wait(signal);
+    }
+
+    /// Copies some whole rows with one command, if the engine has one for them, and says how many.
+    fn push_rows(&mut self, _: &mut Order, _: Rows) -> Option<u64> {
+        None
+    }
+
+    /// Writes the time as the start of a caller's signal, unless [`push_completion`](Self::push_completion) does.
+    fn push_start(&mut self, _signal: u64) {}
+
+    /// Makes what was written visible to all, writes the time as the end of a caller's signal, and takes 1 from
+    /// its `value`. Only [`submit`](Self::submit) may follow.
+    fn push_completion(&mut self, order: &Order, signal: u64, value: i64);
 
     /// Ends the open submission, which may be empty, and rings the doorbell.
     fn submit(&mut self, order: &mut Order);

@@ -15,6 +15,7 @@ mod sdma;
 mod timeline;
 mod trace;
 mod transfer;
+mod untracked;
 mod usage;
 
 use std::fmt;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kfd_sys::firmware::amd_signal_t;
 use kfd_sys::sdma::{self, Traits};
-use kfd_sys::topology::HSA_IOLINK_TYPE_XGMI;
+use kfd_sys::topology::{HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT, HSA_IOLINK_TYPE_XGMI};
 use kfd_sys::{GfxVersion, PAGE_SIZE};
 
 use super::engine::Commands;
@@ -79,6 +79,14 @@ impl Sdma {
         }
         self.push(words);
     }
+
+    /// Says whether there was a body to end.
+    fn end_body(&mut self) -> bool {
+        if self.has_body && self.traits.behind_caches {
+            self.push(&sdma::CACHES_AFTER);
+        }
+        std::mem::take(&mut self.has_body)
+    }
 }
 
 /// The low half of a signal's value. A stream's signals are only ever 1 or 0.
@@ -118,11 +126,39 @@ impl Commands for Sdma {
         bytes
     }
 
+    fn push_wide_wait(&mut self, signal: u64) {
+        // A poll sees 32 bits, so the high half goes first.
+        self.push_wait(signal + 4);
+        self.push_wait(signal);
+    }
+
+    fn push_rows(&mut self, order: &mut Order, rows: sdma::Rows) -> Option<u64> {
+        let (packet, count) = sdma::copy_rows(self.gfx, rows)?;
+        self.push_body(order, &packet);
+        Some(count)
+    }
+
+    fn push_start(&mut self, signal: u64) {
+        self.push(&sdma::time_stamp(signal + offset_of!(amd_signal_t, start_ts) as u64));
+    }
+
+    fn push_completion(&mut self, _: &Order, signal: u64, value: i64) {
+        self.end_body();
+        self.push(&sdma::time_stamp(signal + offset_of!(amd_signal_t, end_ts) as u64));
+        let link = self.queue.shared.vm.host_link;
+        if link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT == 0) {
+            return self.push(&sdma::decrement(value_of(signal)));
+        }
+        // Without atomics the engine can only write what the value is to become, as it does for ROCr.
+        let next = value.wrapping_sub(1);
+        if next >> 32 != value >> 32 {
+            self.push(&sdma::fence(self.gfx, value_of(signal) + 4, (next >> 32) as u32));
+        }
+        self.push(&sdma::fence(self.gfx, value_of(signal), next as u32));
+    }
+
     fn submit(&mut self, order: &mut Order) {
-        if std::mem::take(&mut self.has_body) {
-            if self.traits.behind_caches {
-                self.push(&sdma::CACHES_AFTER);
-            }
+        if self.end_body() {
             self.push_time_stamp(order, offset_of!(amd_signal_t, end_ts));
         }
         // A plain write, since the slot may not carry PCIe atomics.
