@@ -172,6 +172,8 @@ INDEXING = [
 ]
 
 SUB_DWORD = [
+    # v_mov_b16 v0.h, v1.l, which llvm-mc assembles for gfx12 only on request.
+    Case(".long 0x7f003901", lambda v: joined(v[0], v[1]), TRUE16),
     Case(
         "v_xor_b32_sdwa v0, sext(v1), v2 src0_sel:BYTE_2 src1_sel:WORD_1",
         lambda v: parts(v[1], 8, True)[2] ^ v[2] >> 16,

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
+from . import context as tools
 from .context import PROGRAMS, Context, expect
 from .kernels import compile_kernel
 from .launching import launch
@@ -141,8 +142,18 @@ def check(context: Context, form: Form, target: str, lanes: int) -> None:
                 )
 
 
+def check_with_triton(context: Context, target: str) -> None:
+    """Triton knows the layouts from cards, so it also checks this file's reading of the manuals."""
+    python = tools.virtual_environment("triton-3.9.0", "triton==3.9.0", "numpy") / "python"
+    env = {"TRITON_CACHE_DIR": str(context.work)}
+    tools.run(python, PROGRAMS / "products.py", context.aqlrt, target, env=env, cwd=context.work)
+    print(f"{target}: Triton's products agree")
+
+
 def run(context: Context) -> None:
+    check_with_triton(context, "gfx950")
     for target in (target for target in context.targets if not target.startswith("gfx10")):
+        check_with_triton(context, target)
         for lanes in [64] if target.startswith("gfx9") else [32, 64]:
             tested = list(forms(target, lanes))
             for form in tested:

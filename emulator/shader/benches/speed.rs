@@ -33,7 +33,8 @@ fn main() -> Result<(), Error> {
             let mut dispatch = gpu.dispatch(kernel, GROUP, data);
             dispatch.grid_size[0] *= GROUPS;
             let (launch, mut group) = (Launch::new(dispatch, &gpu)?, Workgroup::default());
-            let mut runs = (0..REPEATS).map(|_| run(&gpu, &launch, &mut group)).collect::<Result<Vec<_>, _>>()?;
+            let mut runs =
+                (0..REPEATS).map(|_| run(&gpu, &launch, &mut group)).collect::<Result<Vec<_>, _>>()?;
             runs.sort();
             let (time, instructions) = runs[REPEATS / 2];
             let millions = instructions as f64 / time.as_secs_f64() / 1e6;

@@ -320,6 +320,8 @@ pub(crate) struct MemoryOp {
     pub second_offset: Option<i32>,
     /// What is stored, or an atomic's operands.
     pub data: [u16; 2],
+    /// For gfx950's transposing LDS loads: the size of an element in bits.
+    pub transposed: Option<u32>,
     pub destination: u16,
 }
 

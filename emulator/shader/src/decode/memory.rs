@@ -71,7 +71,15 @@ fn controls_cache(name: &str) -> bool {
 fn memory_op(action: Action, address: Address, offset: i32, data: u16, destination: u16) -> Operation {
     let wide = matches!(&action, Action::Atomic { update, .. } if update.result.is_wide());
     let data = [data, data + 1 + u16::from(wide)];
-    Operation::Memory(Box::new(MemoryOp { action, address, offset, second_offset: None, data, destination }))
+    Operation::Memory(Box::new(MemoryOp {
+        action,
+        address,
+        offset,
+        second_offset: None,
+        transposed: None,
+        data,
+        destination,
+    }))
 }
 
 impl Decoder {
@@ -133,6 +141,8 @@ impl Decoder {
         };
         let (verb, rest) = name.split_once('_').unwrap_or((name, ""));
         let mut data = [source, second];
+        let transposed = rest.strip_prefix("b64_tr_b").and_then(|size| size.parse().ok());
+        let rest = if transposed.is_some() { "b64" } else { rest };
         let action = match verb.trim_end_matches("st64").trim_end_matches('2') {
             "nop" => return Some(Operation::Nop),
             "append" => return Some(Operation::Count { destination, offset, step: 1 }),
@@ -164,8 +174,15 @@ impl Decoder {
         } else {
             Address::Lds { vector: address, scalar: Operand::ZERO }
         };
-        let mut op =
-            MemoryOp { action, address, offset: offset as i32, second_offset: None, data, destination };
+        let mut op = MemoryOp {
+            action,
+            address,
+            offset: offset as i32,
+            second_offset: None,
+            transposed,
+            data,
+            destination,
+        };
         if verb.contains('2') || rest.starts_with("2addr") {
             let stride = if name.contains("st64") || name.contains("stride64") { 64 } else { 1 };
             let unit = stride * if name.ends_with("64") { 8 } else { 4 };

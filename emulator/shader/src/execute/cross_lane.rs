@@ -65,6 +65,20 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
     }
 }
 
+/// Each 16 lanes hold, 64 bits at a time, a matrix with rows of 16 elements. Gives each lane a column.
+pub(super) fn transpose(wave: &mut Wave, register: u16, size: usize) {
+    let (rows, per_lane): ([u64; 64], _) =
+        (std::array::from_fn(|lane| wave.vectors.lane(register, lane, true)), 64 / size);
+    for lane in lanes_in(wave.exec()) {
+        let element = |row: usize| {
+            let index = 16 * row + lane % 16;
+            rows[lane / 16 * 16 + index / per_lane] >> (index % per_lane * size) & !(u64::MAX << size)
+        };
+        let column = (0..per_lane).map(|row| element(row) << (row * size)).sum();
+        wave.vectors.set_lane(register, lane, column, true);
+    }
+}
+
 /// The lane, of 32, that `lane` reads under a `ds_swizzle_b32` control.
 fn swizzle(control: u32, lane: u32) -> u32 {
     let (mask, amount) = (bits(control, 0, 5), bits(control, 5, 5));

@@ -98,6 +98,9 @@ impl Machine<'_> {
             }
         }?;
         self.memory.finish(shared);
+        if let Some(size) = op.transposed {
+            super::cross_lane::transpose(wave, op.destination, size as usize);
+        }
         Ok(())
     }
 
