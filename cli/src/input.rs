@@ -1,4 +1,4 @@
-//! Reading the file named on the command line.
+//! Reading what the command line gives.
 
 #![allow(unsafe_code)]
 
@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use memmap2::Mmap;
@@ -13,6 +14,10 @@ use memmap2::Mmap;
 use crate::output::printable;
 
 const MAX_PIPED_SIZE: u64 = 2 << 30;
+
+pub fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
 
 /// A file's bytes. A regular file is mapped, so that only the parts which are looked at get read.
 pub enum Input {

@@ -1,11 +1,13 @@
 //! The `aqlrt` command.
 
 mod exec;
+mod gpu;
 mod info;
 mod input;
 mod inspect;
 mod output;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -21,6 +23,8 @@ enum Command {
     Inspect(inspect::Arguments),
     /// Launch one kernel, and print or save its results
     Run(run::Arguments),
+    /// Check this machine's GPUs, feature by feature, and print a report
+    Selftest(selftest::Arguments),
     /// Run a program on software GPUs
     Exec(exec::Arguments),
     /// Print a completion script for a shell
@@ -35,6 +39,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Run(arguments) => run::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Selftest(arguments) => selftest::run(&arguments),
         Command::Exec(arguments) => exec::run(arguments),
         Command::Completions { shell } => completions(shell).map(|()| ExitCode::SUCCESS),
     };

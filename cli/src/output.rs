@@ -55,3 +55,8 @@ pub fn counted(count: impl Display, noun: &str) -> String {
 pub fn list(phrases: impl IntoIterator<Item = Option<String>>) -> String {
     phrases.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
+
+/// Shows on standard error how far some work has got.
+pub fn progress(text: impl Display) {
+    let _ = io::stderr().write_all(text.to_string().as_bytes());
+}

@@ -40,6 +40,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
 }
 
+/// This machine's report without serial numbers.
+pub fn anonymous() -> anyhow::Result<String> {
+    let mut machine = from_this_machine(false)?;
+    machine.gpus.iter_mut().filter_map(|gpu| gpu.chip.as_mut()).for_each(|chip| chip.uuid = None);
+    let mut report = Vec::new();
+    text::write(&mut report, &machine)?;
+    Ok(String::from_utf8(report)?)
+}
+
 fn from_this_machine(open: bool) -> anyhow::Result<Machine> {
     let system = match System::current() {
         Err(error) if error.is_no_gpu() => {

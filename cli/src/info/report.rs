@@ -50,6 +50,7 @@ pub struct Chip {
     pub lds_size: u32,
     pub sramecc: bool,
     pub firmware_version: u32,
+    pub sdma_firmware_version: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -104,7 +105,7 @@ impl GpuReport {
             problem: is_old.then(|| {
                 "the driver is too old to publish gfx_target_version; use Linux 5.15 or later".into()
             }),
-            chip: gpu.map(Chip::new),
+            chip: gpu.map(|gpu| Chip::new(gpu, node)),
             memory_size: total_size(&banks),
             large_bar: (!banks.is_empty()).then(|| !banks.iter().any(is_hidden)),
             links: node.links(files).map_err(flat)?.iter().map(LinkReport::new).collect(),
@@ -123,7 +124,7 @@ impl GpuReport {
 }
 
 impl Chip {
-    fn new(gpu: &Gpu) -> Self {
+    fn new(gpu: &Gpu, node: &Node) -> Self {
         Self {
             device_id: gpu.device_id,
             pci_address: gpu.pci_address(),
@@ -136,6 +137,7 @@ impl Chip {
             lds_size: gpu.lds_bytes,
             sramecc: gpu.capability & topology::HSA_CAP_SRAM_EDCSUPPORTED != 0,
             firmware_version: gpu.firmware_version,
+            sdma_firmware_version: node.properties.get("sdma_fw_version"),
         }
     }
 }
@@ -174,5 +176,10 @@ fn missing_from(node: &Node, files: &dyn TopologyFiles) -> Vec<String> {
         let present = files.list(&path(folder)).map_or(0, |entries| entries.len() as u64);
         (present < declared).then(|| format!("{folder} ({} of {declared})", declared - present))
     });
-    absent.map(str::to_owned).chain(short).collect()
+    // Every GPU has these, so 0 means that they were taken out of the copy.
+    let blanked =
+        [("caches", "caches_count"), ("drm_render_minor", "drm_render_minor")].into_iter().filter_map(
+            |(name, property)| (node.is_gpu() && node.properties.get(property) == Some(0)).then_some(name),
+        );
+    absent.chain(blanked).map(str::to_owned).chain(short).collect()
 }

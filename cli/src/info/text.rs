@@ -43,6 +43,8 @@ fn write_gpu(out: &mut dyn Write, gpu: &GpuReport) -> io::Result<()> {
             chip.sramecc.then(|| "SRAM ECC".into()),
         ];
         field(out, "compute", &list(compute))?;
+        let sdma = chip.sdma_firmware_version.map(|version| format!("SDMA {version}"));
+        field(out, "firmware", &list([Some(format!("compute {}", chip.firmware_version)), sdma]))?;
     }
     if let Some(bytes) = gpu.memory_size {
         let bar = if gpu.large_bar == Some(true) { "all visible to the CPU" } else { "small BAR" };

@@ -2,7 +2,6 @@
 
 mod element;
 mod geometry;
-mod gpu;
 mod launch;
 mod npy;
 mod operand;
@@ -14,9 +13,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use self::geometry::Geometry;
-use self::gpu::Gpu;
 use self::operand::Operand;
-use crate::input::Input;
+use crate::gpu::Gpu;
+use crate::input::{Input, parse_seconds};
 use crate::output::{self, counted, printable};
 
 #[derive(clap::Args)]
@@ -43,10 +42,6 @@ pub struct Arguments {
     /// Fail if the kernel has not finished after this long
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
-}
-
-fn parse_seconds(text: &str) -> anyhow::Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 mod info;
 mod inspect;
 mod run;
+mod selftest;
 
 use std::process::{Command, Output, Stdio};
 
@@ -54,7 +55,10 @@ fn help_and_completions_know_every_command() {
         aqlrt(&["completions", "bash"]).text(),
         aqlrt(&["completions", "zsh"]).text(),
     ] {
-        assert!(["info", "inspect", "run", "exec"].iter().all(|command| text.contains(command)), "{text}");
+        assert!(
+            ["info", "inspect", "run", "selftest", "exec"].iter().all(|command| text.contains(command)),
+            "{text}"
+        );
     }
     aqlrt(&[]).fails_with(&["Usage"]);
 }

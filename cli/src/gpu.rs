@@ -21,40 +21,46 @@ pub struct Gpu {
 impl Gpu {
     /// Opens the GPU called `name`. With no name, on a machine with no AMD GPU, opens a software one for `file`.
     pub fn open(name: Option<&str>, file: &[u8], file_name: impl Fn() -> String) -> anyhow::Result<Self> {
-        let opened = match std::env::var_os(EMULATE).filter(|list| !list.is_empty()) {
-            Some(list) => Self::emulated(Machine::new(&list.to_string_lossy()).context(EMULATE)?, name),
-            None => {
-                System::current().and_then(|system| Ok(Self { device: find(&system, name)?, machine: None }))
-            }
-        };
-        match opened {
+        match Self::on(software_machine()?, name) {
             Err(error) if error.is_no_gpu() && name.is_none() => {
                 let target = software_target(file).with_context(file_name)?;
                 output::note(format_args!("this machine has no AMD GPU; running on a software {target}"));
-                Ok(Self::emulated(Machine::new(target)?, None)?)
+                Ok(Self::on(Some(Arc::new(Machine::new(target)?)), None)?)
             }
             opened => Ok(opened?),
         }
     }
 
-    fn emulated(machine: Machine, name: Option<&str>) -> aqlrt::Result<Self> {
-        let machine = Arc::new(machine);
-        let system = System::new(machine.clone(), Settings::from_environment()?)?;
-        Ok(Self { device: find(&system, name)?, machine: Some(machine) })
+    fn on(machine: Option<Arc<Machine>>, name: Option<&str>) -> aqlrt::Result<Self> {
+        let system = match machine.clone() {
+            Some(machine) => System::new(machine, Settings::from_environment()?)?,
+            None => System::current()?,
+        };
+        let name = name.unwrap_or("0");
+        let device = name.parse().map_or_else(|_| system.find_device(name), |index| system.device(index))?;
+        Ok(Self { device, machine })
     }
 
-    /// Fails if a software GPU saw something that a card would hang on or corrupt silently.
     pub fn check_contract(&self) -> anyhow::Result<()> {
-        match self.machine.iter().flat_map(|machine| machine.violations()).next() {
-            Some(violation) => bail!("{violation}"),
-            None => Ok(()),
-        }
+        check_contract(self.machine.as_deref())
     }
 }
 
-fn find(system: &System, name: Option<&str>) -> aqlrt::Result<Device> {
-    let name = name.unwrap_or("0");
-    name.parse().map_or_else(|_| system.find_device(name), |index| system.device(index))
+/// The software GPUs that the environment asks for.
+pub fn software_list() -> Option<String> {
+    std::env::var_os(EMULATE).filter(|list| !list.is_empty()).map(|list| list.to_string_lossy().into_owned())
+}
+
+pub fn software_machine() -> anyhow::Result<Option<Arc<Machine>>> {
+    software_list().map(|list| Machine::new(&list).map(Arc::new).context(EMULATE)).transpose()
+}
+
+/// Fails if a software GPU saw something that a card would hang on or corrupt silently.
+pub fn check_contract(machine: Option<&Machine>) -> anyhow::Result<()> {
+    match machine.into_iter().flat_map(Machine::violations).next() {
+        Some(violation) => bail!("{violation}"),
+        None => Ok(()),
+    }
 }
 
 /// A software GPU that runs some image of `file`. If there is none, loading will say why.

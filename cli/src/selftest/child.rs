@@ -1,0 +1,110 @@
+//! Both sides of running a step in a child process.
+//!
+//! The child writes its verdict to standard output and its driver calls to standard error.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use aqlrt::{Settings, System};
+use kfd_sys::{Linux, Os};
+
+use super::call_log::CallLog;
+use super::steps::{Bench, Step, Verdict};
+use crate::gpu::{check_contract, software_machine};
+use crate::output;
+
+/// The exit status with which the child says that a step does not apply.
+const NOT_APPLICABLE: u8 = 77;
+/// A process that hangs inside the driver cannot be killed, and must not hold up the report.
+const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(5);
+
+pub enum Outcome {
+    Passed { detail: String, time: Duration },
+    Skipped { reason: String },
+    Failed { reason: String, log: String },
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed { detail, time } if detail.is_empty() => write!(f, "ok, {} ms", time.as_millis()),
+            Self::Passed { detail, time } => write!(f, "ok, {} ms: {detail}", time.as_millis()),
+            Self::Skipped { reason } => write!(f, "skipped: {reason}"),
+            Self::Failed { reason, .. } => write!(f, "FAILED: {reason}"),
+        }
+    }
+}
+
+/// The child's side.
+pub fn perform(step: &Step, index: usize) -> anyhow::Result<ExitCode> {
+    let machine = software_machine()?;
+    let kernel: Arc<dyn Os> = machine.clone().map_or_else(|| Arc::new(Linux) as _, |machine| machine as _);
+    let os: Arc<dyn Os> = Arc::new(CallLog(kernel));
+    let verdict = (|| {
+        let system = System::new(Arc::clone(&os), Settings::from_environment()?)?;
+        let verdict = (step.run)(&Bench { gpu: system.device(index)?, system, os });
+        check_contract(machine.as_deref()).and(verdict)
+    })();
+    let (text, code) = match verdict {
+        Ok(Verdict::Passed) => (String::new(), 0),
+        Ok(Verdict::PassedWith(detail)) => (detail, 0),
+        Ok(Verdict::NotApplicable(reason)) => (reason.into(), NOT_APPLICABLE),
+        Err(error) => (format!("{error:#}"), 1),
+    };
+    output::print(|out| out.write_all(text.as_bytes())).map(|()| code.into())
+}
+
+/// The parent's side.
+pub fn supervise(step: &Step, index: usize, timeout: Duration) -> anyhow::Result<Outcome> {
+    let temporary = || tempfile::tempfile().context("cannot make a temporary file");
+    let (verdict, log, start) = (temporary()?, temporary()?, Instant::now());
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(["selftest", "--child", "--step", step.name, "--device", &index.to_string()])
+        .stdin(Stdio::null())
+        .stdout(verdict.try_clone()?)
+        .stderr(log.try_clone()?)
+        .spawn()
+        .context("cannot start a child process")?;
+    let reason = match wait(&mut child, timeout)? {
+        Some(status) => match (status.code(), contents(verdict)?) {
+            (Some(0), detail) => return Ok(Outcome::Passed { detail, time: start.elapsed() }),
+            (Some(code), reason) if code == i32::from(NOT_APPLICABLE) => {
+                return Ok(Outcome::Skipped { reason });
+            }
+            (Some(1), reason) if !reason.is_empty() => reason,
+            _ => format!("the process ended with {status}"),
+        },
+        None => {
+            child.kill()?;
+            let is_stuck = wait(&mut child, PATIENCE_AFTER_KILL)?.is_none();
+            format!(
+                "no end after {timeout:?}{}",
+                if is_stuck { ", and the process cannot be killed" } else { "" }
+            )
+        }
+    };
+    Ok(Outcome::Failed { reason, log: contents(log)? })
+}
+
+fn wait(child: &mut Child, timeout: Duration) -> std::io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    while start.elapsed() < timeout {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(None)
+}
+
+fn contents(mut file: File) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
