@@ -1,0 +1,322 @@
+// aqlrt's C API: streams, buffers and launches on AMD GPUs, with nothing but the Linux driver.
+// Generated from bindings/c/src by `AQLRT_WRITE_HEADER=1 cargo test -p aqlrt-c`. Do not edit.
+//
+// - A call that can fail returns a status, and aqlrt_last_error() says why. On failure it writes no result.
+// - A handle is freed once, with its own function, which takes NULL too. Handles may be freed in any order
+//   and at any time: whatever the GPU or another handle still uses lives on until they are done with it.
+// - Any thread may use any handle. While a call has a handle through a pointer that is not const, no other
+//   thread may use that handle.
+// - A pointer must not be NULL unless its description says so. Sizes and offsets count bytes.
+
+#ifndef AQLRT_H
+#define AQLRT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// A timeout that never ends.
+#define AQLRT_FOREVER -1
+
+// The result of a call. Later versions may add values.
+typedef enum aqlrt_status {
+  // The call did its job.
+  AQLRT_STATUS_OK = 0,
+  // A pointer is null or a value is out of range.
+  AQLRT_STATUS_INVALID_ARGUMENT = 1,
+  // The machine has no AMD GPU at all.
+  AQLRT_STATUS_NO_GPU = 2,
+  // The GPU asked for does not exist or cannot be opened.
+  AQLRT_STATUS_UNAVAILABLE = 3,
+  // The file is not code for this GPU.
+  AQLRT_STATUS_BAD_CODE = 4,
+  // No kernel or variable has the name, or several have.
+  AQLRT_STATUS_NOT_FOUND = 5,
+  // The arguments or the grid do not suit the kernel. The stream is still usable.
+  AQLRT_STATUS_LAUNCH_REFUSED = 6,
+  // GPU or pinned memory, or the driver's queues, ran out.
+  AQLRT_STATUS_OUT_OF_RESOURCES = 7,
+  // The time ran out. The work goes on.
+  AQLRT_STATUS_TIMEOUT = 8,
+  // A kernel trapped or faulted, or the GPU was reset.
+  AQLRT_STATUS_FAULT = 9,
+  // The handle was made before a fork, and this is the child.
+  AQLRT_STATUS_FORKED = 10,
+  // Anything else, such as a driver call that failed.
+  AQLRT_STATUS_OTHER = 11,
+} aqlrt_status;
+
+// How a parameter is passed.
+typedef enum aqlrt_parameter_kind {
+  // A scalar, vector or struct: see aqlrt_args_set_value.
+  AQLRT_PARAMETER_KIND_VALUE = 0,
+  // A pointer: see aqlrt_args_set_buffer.
+  AQLRT_PARAMETER_KIND_POINTER = 1,
+  // OpenCL's `local` pointer: see aqlrt_args_set_local.
+  AQLRT_PARAMETER_KIND_LOCAL = 2,
+  // An image, sampler, pipe or queue, which aqlrt cannot make.
+  AQLRT_PARAMETER_KIND_OTHER = 3,
+} aqlrt_parameter_kind;
+
+// A kernel and its arguments, each checked against the metadata as it is set. The list can be launched
+// many times and changed in between, and it keeps its buffers alive.
+typedef struct aqlrt_args aqlrt_args;
+
+// GPU memory. Work on it is ordered across streams, on the GPU.
+typedef struct aqlrt_buffer aqlrt_buffer;
+
+// An open GPU.
+typedef struct aqlrt_device aqlrt_device;
+
+// The end of some work on a stream, and of all before it.
+typedef struct aqlrt_fence aqlrt_fence;
+
+// A kernel of a module.
+typedef struct aqlrt_kernel aqlrt_kernel;
+
+// Code on a GPU.
+typedef struct aqlrt_module aqlrt_module;
+
+// Launches and copies that run in order.
+typedef struct aqlrt_stream aqlrt_stream;
+
+// What a GPU is.
+typedef struct aqlrt_device_info {
+  // What code must be built for, such as "gfx942:sramecc+:xnack-". It lives as long as the handle.
+  const char *target;
+  // The size of its memory.
+  uint64_t memory_size;
+  // Its compute units.
+  uint32_t compute_units;
+  // The work-items in its native wave.
+  uint32_t wave_size;
+  // The most LDS that a workgroup can have.
+  uint32_t lds_size;
+} aqlrt_device_info;
+
+// What a kernel needs.
+typedef struct aqlrt_kernel_info {
+  // Its name in the metadata. It lives as long as the handle.
+  const char *name;
+  // Its explicit parameters. Hidden ones are filled in by the launch.
+  size_t parameter_count;
+  // Static LDS per workgroup.
+  uint32_t lds_size;
+  // Static scratch per work-item.
+  uint32_t private_size;
+  // Work-items per wave.
+  uint32_t wave_size;
+  // The most work-items in a workgroup.
+  uint32_t max_group_size;
+  // The one workgroup size that it works with, or zeroes.
+  uint32_t required_group_size[3];
+  // The scalar registers that it uses.
+  uint32_t sgpr_count;
+  // The vector registers that it uses.
+  uint32_t vgpr_count;
+  // Whether the grid must be a whole number of workgroups.
+  bool needs_uniform_groups;
+} aqlrt_kernel_info;
+
+// One explicit parameter. Its strings live as long as the kernel's handle.
+typedef struct aqlrt_parameter {
+  // Its name, or NULL if the compiler did not keep it.
+  const char *name;
+  // Its type as the source spells it, or NULL.
+  const char *type_name;
+  // Its offset among the arguments.
+  size_t offset;
+  // Its size.
+  size_t size;
+  // How it is passed.
+  enum aqlrt_parameter_kind kind;
+} aqlrt_parameter;
+
+// The shape of a launch. Fields that are left 0 have defaults.
+typedef struct aqlrt_grid {
+  // Work-items along each axis; multiply HIP's grid by its block. The last axes may be 0 if unused.
+  uint32_t items[3];
+  // The workgroup size along the same axes.
+  uint32_t group[3];
+  // OpenCL's global offset.
+  uint32_t offset[3];
+  // Dynamic LDS for each workgroup, as for `extern __shared__`.
+  uint32_t lds_size;
+  // Stack for each work-item of a kernel that recurses or calls through pointers.
+  uint32_t stack_size;
+} aqlrt_grid;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Makes a list with no argument set.
+enum aqlrt_status aqlrt_args_create(const struct aqlrt_kernel *kernel, struct aqlrt_args **out);
+
+// Sets a scalar, vector or struct, which is copied.
+enum aqlrt_status aqlrt_args_set_value(struct aqlrt_args *args, size_t index, const void *data, size_t size);
+
+// Sets a pointer to `offset` bytes into a buffer. `writes` says whether the kernel may write there, which
+// decides what the launch waits for on other streams.
+enum aqlrt_status aqlrt_args_set_buffer(struct aqlrt_args *args,
+                                        size_t index,
+                                        const struct aqlrt_buffer *buffer,
+                                        size_t offset,
+                                        bool writes);
+
+// Sets a pointer that is not tracked, such as 0. The caller answers for the memory there.
+enum aqlrt_status aqlrt_args_set_address(struct aqlrt_args *args, size_t index, uint64_t address);
+
+// Sets OpenCL's `local` pointer to this much LDS.
+enum aqlrt_status aqlrt_args_set_local(struct aqlrt_args *args, size_t index, uint32_t size);
+
+// Sets every argument from one block in which each lies at its offset. List the buffers that it points to
+// with aqlrt_args_add_use.
+enum aqlrt_status aqlrt_args_set_packed(struct aqlrt_args *args, const void *data, size_t size);
+
+// Keeps and orders a buffer that the kernel reaches through a pointer inside a value or another buffer.
+enum aqlrt_status aqlrt_args_add_use(struct aqlrt_args *args, const struct aqlrt_buffer *buffer, bool writes);
+
+// Frees the handle.
+void aqlrt_args_free(struct aqlrt_args *args);
+
+// Makes a buffer of zeroes on the stream's GPU.
+enum aqlrt_status aqlrt_buffer_create(struct aqlrt_stream *stream, size_t size, struct aqlrt_buffer **out);
+
+// The buffer's size, or 0 for NULL.
+size_t aqlrt_buffer_size(const struct aqlrt_buffer *buffer);
+
+// The address at which kernels see the buffer, or 0 for NULL. See aqlrt_args_add_use.
+uint64_t aqlrt_buffer_address(const struct aqlrt_buffer *buffer);
+
+// Copies into a buffer. `data` is free again on return.
+enum aqlrt_status aqlrt_buffer_write(struct aqlrt_stream *stream,
+                                     struct aqlrt_buffer *buffer,
+                                     size_t offset,
+                                     const void *data,
+                                     size_t size);
+
+// Copies out of a buffer, once the work that writes it has finished. If that work faulted, the call fails
+// and leaves unspecified bytes in `data`.
+enum aqlrt_status aqlrt_buffer_read(struct aqlrt_stream *stream,
+                                    const struct aqlrt_buffer *buffer,
+                                    size_t offset,
+                                    void *data,
+                                    size_t size);
+
+// Queues a copy between two different buffers, on any GPUs of one machine.
+enum aqlrt_status aqlrt_buffer_copy(struct aqlrt_stream *stream,
+                                    struct aqlrt_buffer *destination,
+                                    size_t destination_offset,
+                                    const struct aqlrt_buffer *source,
+                                    size_t source_offset,
+                                    size_t size);
+
+// Frees the handle. It does not block.
+void aqlrt_buffer_free(struct aqlrt_buffer *buffer);
+
+// Counts the GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists. It may be 0.
+enum aqlrt_status aqlrt_device_count(size_t *out);
+
+// Opens a GPU by index. It never falls back to a software GPU.
+enum aqlrt_status aqlrt_device_open(size_t index, struct aqlrt_device **out);
+
+// Makes a software GPU, such as "gfx1100", on a machine of its own.
+enum aqlrt_status aqlrt_device_emulated(const char *target, struct aqlrt_device **out);
+
+// Describes a GPU.
+enum aqlrt_status aqlrt_device_describe(const struct aqlrt_device *device, struct aqlrt_device_info *out);
+
+// Frees the handle.
+void aqlrt_device_free(struct aqlrt_device *device);
+
+// Finds a kernel by its name or, for C++, its demangled name.
+enum aqlrt_status aqlrt_kernel_find(const struct aqlrt_module *module,
+                                    const char *name,
+                                    struct aqlrt_kernel **out);
+
+// Describes a kernel.
+enum aqlrt_status aqlrt_kernel_describe(const struct aqlrt_kernel *kernel, struct aqlrt_kernel_info *out);
+
+// Describes one of a kernel's parameters.
+enum aqlrt_status aqlrt_kernel_parameter(const struct aqlrt_kernel *kernel,
+                                         size_t index,
+                                         struct aqlrt_parameter *out);
+
+// Frees the handle.
+void aqlrt_kernel_free(struct aqlrt_kernel *kernel);
+
+// Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
+// library. `data` is free again on return.
+enum aqlrt_status aqlrt_module_load(const struct aqlrt_device *device,
+                                    const void *data,
+                                    size_t size,
+                                    struct aqlrt_module **out);
+
+// Counts the module's kernels.
+enum aqlrt_status aqlrt_module_kernel_count(const struct aqlrt_module *module, size_t *out);
+
+// Gives the name of a kernel, which lives as long as the handle.
+enum aqlrt_status aqlrt_module_kernel_name(const struct aqlrt_module *module, size_t index, const char **out);
+
+// Gives the size of a device variable.
+enum aqlrt_status aqlrt_module_variable_size(const struct aqlrt_module *module,
+                                             const char *name,
+                                             size_t *out);
+
+// Reads a whole device variable, once the module's launches have finished.
+enum aqlrt_status aqlrt_module_variable_read(const struct aqlrt_module *module,
+                                             const char *name,
+                                             void *data,
+                                             size_t size);
+
+// Replaces a whole device variable, once the module's launches have finished.
+enum aqlrt_status aqlrt_module_variable_write(const struct aqlrt_module *module,
+                                              const char *name,
+                                              const void *data,
+                                              size_t size);
+
+// Frees the handle.
+void aqlrt_module_free(struct aqlrt_module *module);
+
+// The message of this thread's last failed call, with its cause and cure. It lasts until the next failure.
+const char *aqlrt_last_error(void);
+
+// The library's version, such as "0.1.0".
+const char *aqlrt_version(void);
+
+// Makes a stream. It takes a hardware queue and tens of megabytes, so keep it.
+enum aqlrt_status aqlrt_stream_create(const struct aqlrt_device *device, struct aqlrt_stream **out);
+
+// Checks and queues a launch. `fence` may be NULL; then the call allocates nothing.
+//
+// The kernel must touch only the buffers in `args`, within their sizes, and write only those so marked.
+enum aqlrt_status aqlrt_stream_launch(struct aqlrt_stream *stream,
+                                      const struct aqlrt_args *args,
+                                      const struct aqlrt_grid *grid,
+                                      struct aqlrt_fence **fence);
+
+// Gives the fence of all the stream's work so far.
+enum aqlrt_status aqlrt_stream_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
+
+// Makes the stream's later work wait, on the GPU, for a fence. Only work that shares no buffer needs this.
+enum aqlrt_status aqlrt_stream_wait_for(struct aqlrt_stream *stream, const struct aqlrt_fence *fence);
+
+// Blocks until all the stream's work has finished.
+enum aqlrt_status aqlrt_stream_synchronize(struct aqlrt_stream *stream);
+
+// Frees the handle. It does not block, and the work still runs.
+void aqlrt_stream_free(struct aqlrt_stream *stream);
+
+// Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 only asks, and a negative
+// number such as AQLRT_FOREVER sets no limit.
+enum aqlrt_status aqlrt_fence_wait(const struct aqlrt_fence *fence, int64_t timeout_ns);
+
+// Frees the handle.
+void aqlrt_fence_free(struct aqlrt_fence *fence);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* AQLRT_H */

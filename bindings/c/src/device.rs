@@ -1,0 +1,90 @@
+//! GPUs.
+
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+
+use aqlrt::{Device, System};
+
+use crate::aqlrt_status;
+use crate::pointers::{c_string, give, required, text};
+use crate::status::{guard, release};
+
+/// An open GPU.
+pub struct aqlrt_device {
+    pub(crate) device: Device,
+    target: CString,
+}
+
+/// What a GPU is.
+#[repr(C)]
+pub struct aqlrt_device_info {
+    /// What code must be built for, such as "gfx942:sramecc+:xnack-". It lives as long as the handle.
+    pub target: *const c_char,
+    /// The size of its memory.
+    pub memory_size: u64,
+    /// Its compute units.
+    pub compute_units: u32,
+    /// The work-items in its native wave.
+    pub wave_size: u32,
+    /// The most LDS that a workgroup can have.
+    pub lds_size: u32,
+}
+
+fn handle(device: Device) -> Box<aqlrt_device> {
+    Box::new(aqlrt_device { target: c_string(&device.target().to_string()), device })
+}
+
+/// Counts the GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists. It may be 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn aqlrt_device_count(out: Option<&mut MaybeUninit<usize>>) -> aqlrt_status {
+    let count = || match System::current().and_then(|system| system.gpus()) {
+        Err(error) if error.is_no_gpu() => Ok(0),
+        gpus => Ok(gpus?.into_iter().filter_map(|gpu| gpu.index.ok()).max().map_or(0, |last| last + 1)),
+    };
+    guard(|| give(out, count))
+}
+
+/// Opens a GPU by index. It never falls back to a software GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn aqlrt_device_open(
+    index: usize,
+    out: Option<&mut MaybeUninit<Box<aqlrt_device>>>,
+) -> aqlrt_status {
+    guard(|| give(out, || Device::open(index).map(handle)))
+}
+
+/// Makes a software GPU, such as "gfx1100", on a machine of its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aqlrt_device_emulated(
+    target: *const c_char,
+    out: Option<&mut MaybeUninit<Box<aqlrt_device>>>,
+) -> aqlrt_status {
+    // SAFETY: the crate's rule for pointers.
+    guard(|| give(out, || Device::emulated(&unsafe { text(target, "target") }?).map(handle)))
+}
+
+/// Describes a GPU.
+#[unsafe(no_mangle)]
+pub extern "C" fn aqlrt_device_describe(
+    device: Option<&aqlrt_device>,
+    out: Option<&mut MaybeUninit<aqlrt_device_info>>,
+) -> aqlrt_status {
+    guard(|| {
+        let aqlrt_device { device, target } = required(device, "device")?;
+        let gpu = device.properties();
+        let info = aqlrt_device_info {
+            target: target.as_ptr(),
+            memory_size: device.memory_size(),
+            compute_units: gpu.compute_units,
+            wave_size: gpu.wave_size,
+            lds_size: gpu.lds_bytes,
+        };
+        give(out, || Ok(info))
+    })
+}
+
+/// Frees the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn aqlrt_device_free(device: Option<Box<aqlrt_device>>) {
+    release(device);
+}
