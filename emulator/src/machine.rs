@@ -183,7 +183,7 @@ unsafe impl Os for Machine {
     }
 
     unsafe fn ioctl(&self, fd: RawFd, request: u32, argument: *mut c_void) -> Result<(), Errno> {
-        self.enter(|counters| counters.ioctls_by_index[usize::from(request as u8).min(63)] += 1)?;
+        self.enter(|counters| counters.ioctls_by_index[Counters::ioctl_index(request)] += 1)?;
         let file = self.find_file(fd).ok_or(Errno::EBADF)?;
         // SAFETY: the caller vouches for the argument and every address in it.
         let caller = unsafe { Caller::new() };

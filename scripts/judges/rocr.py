@@ -3,7 +3,7 @@
 import re
 
 from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_kernels
-from .context import Context, debian, expect, rocm
+from .context import Argument, Context, debian, expect, rocm
 
 ORDINARY = ["add", "copies", "rectangle", "scratch", "timestamps", "debug-trap"]
 # Each of these ends its queue or its GPU.
@@ -63,7 +63,7 @@ def check_rocminfo(context: Context) -> None:
 
 
 def check_violation_fails_exec(context: Context) -> None:
-    client = [hsa_client(context), hsa_kernels(context, "gfx1100"), "bad-doorbell"]
+    client: list[Argument] = [hsa_client(context), hsa_kernels(context, "gfx1100"), "bad-doorbell"]
     result = emulated(context, "gfx1100", "sh", "-c", '"$@"; exit 0', "sh", *client, check=False, timeout=60)
     expect(result.returncode == 1, f"a violation gives the exit status {result.returncode}")
     expect("bad-doorbell" in result.stderr, f"the violation is not named:\n{result.stderr}")

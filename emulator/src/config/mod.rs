@@ -231,8 +231,8 @@ impl Builder {
         self
     }
 
-    /// Completes dispatches without running or checking them, for timing the host's side alone, and says so on
-    /// stderr. `AQLRT_EMULATE_SKIP_KERNELS=1` does this for every machine.
+    /// Completes dispatches without running or checking them, for timing the host's side alone, and says so
+    /// on stderr. `AQLRT_EMULATE_SKIP_KERNELS=1` does this for every machine.
     pub fn skip_kernels(mut self) -> Self {
         self.skips_kernels = true;
         self

@@ -271,8 +271,8 @@ impl Events {
         self.0.lock().acknowledge(id)
     }
 
-    /// `kfd_signal_event_interrupt`: if the id that came with an interrupt is no help, every slot is searched.
-    /// Says whether any event fired.
+    /// `kfd_signal_event_interrupt`: if the id that came with an interrupt is no help, every slot is
+    /// searched. Says whether any event fired.
     pub fn interrupt(&self, id: u32) -> bool {
         let mut state = self.0.lock();
         state.acknowledge(id) || {

@@ -88,7 +88,7 @@ impl Driver {
     }
 
     fn kfd_mmap(&self, request: &Mmap) -> Result<Arc<HostMemory>, Errno> {
-        let length = request.length.next_multiple_of(PAGE_SIZE);
+        let length = request.length.checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
         let kind = request.offset >> 62;
         if kind == MmapKind::Events as u64 {
             return self.hardware.events.map_page(length);

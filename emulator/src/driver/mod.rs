@@ -1,4 +1,5 @@
-//! The software KFD. It follows `drivers/gpu/drm/amd/amdkfd` of Linux 6.12, whose functions the comments name.
+//! The software KFD. It follows `drivers/gpu/drm/amd/amdkfd` of Linux 6.12, whose functions the comments
+//! name.
 
 mod buffers;
 mod dmabuf;

@@ -4,13 +4,12 @@
 use std::ffi::c_void;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use kfd_sys::{Errno, Mmap, PAGE_SIZE};
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::futex;
 use rustix::{fs, mm};
 
 /// The real kernel's memory calls.
@@ -61,7 +60,8 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
-    /// Zeroed pages that cost nothing until they are touched. `name` shows in every process that has the file.
+    /// Zeroed pages that cost nothing until they are touched. `name` shows in every process that has the
+    /// file.
     pub fn allocate(name: &str, bytes: u64) -> Result<Self, Errno> {
         let create = || {
             let file = fs::memfd_create(name, fs::MemfdFlags::CLOEXEC | fs::MemfdFlags::ALLOW_SEALING)?;
@@ -170,12 +170,13 @@ impl Drop for HostMemory {
 /// Whether a range is mapped, with its first and last page writable. It touches no other page.
 fn is_writable(address: u64, bytes: u64) -> bool {
     let accepts_a_write = |address: u64| {
-        let unused = AtomicU32::new(0);
-        let (operation, comparison) = (futex::WakeOp::Or, futex::WakeOpCmp::Eq);
-        // SAFETY: only the kernel follows the reference, into a range that is mapped. It atomically ORs in
-        // zero, and reports a fault as an error.
-        let word = unsafe { AtomicU32::from_ptr((address & !3) as _) };
-        futex::wake_op(&unused, futex::Flags::PRIVATE, 0, 0, word, operation, comparison, 0, 0).is_ok()
+        let (unused, operation) = (0u32, libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG);
+        let or_zero = libc::FUTEX_OP(libc::FUTEX_OP_OR, 0, libc::FUTEX_OP_CMP_EQ, 0);
+        // SAFETY: the kernel atomically ORs zero into the word, wakes nobody, and reports a fault as an
+        // error.
+        unsafe {
+            libc::syscall(libc::SYS_futex, &raw const unused, operation, 0, 0u64, address & !3, or_zero) >= 0
+        }
     };
     bytes > 0 && is_mapped(address, bytes) && accepts_a_write(address) && accepts_a_write(address + bytes - 1)
 }

@@ -1,7 +1,7 @@
 //! The AQL packet processor.
 //!
-//! It takes every freedom that HSA gives it, so that a runtime's wrong assumptions show: it fetches far ahead,
-//! frees a slot before the kernel has run, and runs overlapping dispatches newest first.
+//! It takes every freedom that HSA gives it, so that a runtime's wrong assumptions show: it fetches far
+//! ahead, frees a slot before the kernel has run, and runs overlapping dispatches newest first.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -55,6 +55,12 @@ enum Mode {
     ReturnsScratch,
     /// An exception has stopped the queue for good.
     Failed,
+}
+
+enum Begun {
+    NotYet,
+    Running(Arc<Grid>),
+    Done,
 }
 
 struct Launched {
@@ -129,7 +135,8 @@ impl AqlQueue {
         Ok(true)
     }
 
-    /// Hardware sees every doorbell write. Polling can miss one that a slower producer's lower value replaced.
+    /// Hardware sees every doorbell write. Polling can miss one that a slower producer's lower value
+    /// replaced.
     fn recover_lost_doorbell(&mut self, context: Context<'_>) -> Result<bool, Stop> {
         let Some((_, write_index)) = self.last_doorbell.filter(|(at, _)| at.elapsed() > RACE_GRACE) else {
             return Ok(false);
@@ -181,55 +188,67 @@ impl AqlQueue {
             |packet: &mut Packet| is_idle || (!packet.header.barrier && self.launched.len() < OVERLAP);
         let Some(packet) = self.fetched.pop_front_if(ready) else { return Ok(false) };
         let start_tick = context.hardware.clock();
-        let Some(grid) = self.begin(context, &packet, is_idle)? else {
-            self.fetched.push_front(packet);
-            return Ok(false);
+        let grid = match self.begin(context, &packet, is_idle)? {
+            Begun::Running(grid) => Some(grid),
+            Begun::Done => None,
+            Begun::NotYet => {
+                self.fetched.push_front(packet);
+                return Ok(false);
+            }
         };
         packet.acquire(context)?;
         self.launched.push_back(Launched { packet, grid, start_tick, completed: false });
         Ok(true)
     }
 
-    /// Starts a packet's work. Gives nothing if it has to wait, and no grid if it is done already.
-    fn begin(
-        &mut self,
-        context: Context<'_>,
-        packet: &Packet,
-        is_idle: bool,
-    ) -> Result<Option<Option<Arc<Grid>>>, Stop> {
-        let descriptor = self.descriptor(context)?;
+    /// Starts a packet's work. The queue `is_idle` if all earlier packets have completed.
+    fn begin(&mut self, context: Context<'_>, packet: &Packet, is_idle: bool) -> Result<Begun, Stop> {
+        self.descriptor(context)?;
         match &packet.kind {
-            Kind::Barrier(condition) => return Ok(condition.is_met(context)?.then_some(None)),
-            Kind::Pm4 => return pm4::run(context, &packet.words).map(|()| Some(None)),
-            Kind::Unsupported(exception) => self.fail(context, packet, *exception)?,
-            Kind::Dispatch if context.hardware.skips_kernels => {
-                context.hardware.report.count(|counters| counters.dispatches += 1);
-                return Ok(Some(None));
+            Kind::Barrier(condition) => {
+                Ok(if condition.is_met(context)? { Begun::Done } else { Begun::NotYet })
             }
-            Kind::Dispatch => match dispatch::prepare(context, descriptor, packet)? {
-                Prepared::Ready(grid) => {
-                    if grid.uses_scratch() && descriptor.lends_scratch_once() {
-                        self.mode = Mode::UsesLentScratch;
-                    }
-                    context.hardware.report.count(|counters| counters.dispatches += 1);
-                    return Ok(Some(Some(grid)));
-                }
-                // The scratch is about to be replaced, and ROCr looks for the packet at the read index.
-                Prepared::NeedsScratch(_) if !is_idle => {}
-                Prepared::NeedsScratch(request) => {
-                    self.mode = Mode::WantsScratch(request);
-                    let asked = self.set_inactive_signal(context, request)?;
-                    require!(
-                        asked,
-                        ScratchUnserved,
-                        "queue {} needs scratch and has no inactive signal",
-                        context.queue.id
-                    );
-                }
-                Prepared::Refused(exception) => self.fail(context, packet, exception)?,
-            },
+            Kind::Pm4 => pm4::run(context, &packet.words).map(|()| Begun::Done),
+            Kind::Unsupported(exception) => self.fail(context, packet, *exception).map(|()| Begun::NotYet),
+            Kind::Dispatch => {
+                let begun = if context.hardware.skips_kernels {
+                    Begun::Done
+                } else {
+                    self.dispatch(context, packet, is_idle)?
+                };
+                context
+                    .hardware
+                    .report
+                    .count(|counters| counters.dispatches += u64::from(!matches!(begun, Begun::NotYet)));
+                Ok(begun)
+            }
         }
-        Ok(None)
+    }
+
+    fn dispatch(&mut self, context: Context<'_>, packet: &Packet, is_idle: bool) -> Result<Begun, Stop> {
+        let descriptor = self.descriptor(context)?;
+        match dispatch::prepare(context, descriptor, packet)? {
+            Prepared::Ready(grid) => {
+                if grid.uses_scratch() && descriptor.lends_scratch_once() {
+                    self.mode = Mode::UsesLentScratch;
+                }
+                return Ok(Begun::Running(grid));
+            }
+            // The scratch is about to be replaced, and ROCr looks for the packet at the read index.
+            Prepared::NeedsScratch(_) if !is_idle => {}
+            Prepared::NeedsScratch(request) => {
+                self.mode = Mode::WantsScratch(request);
+                let asked = self.set_inactive_signal(context, request)?;
+                require!(
+                    asked,
+                    ScratchUnserved,
+                    "queue {} needs scratch and has no inactive signal",
+                    context.queue.id
+                );
+            }
+            Prepared::Refused(exception) => self.fail(context, packet, exception)?,
+        }
+        Ok(Begun::NotYet)
     }
 
     /// Says whether the queue has an inactive signal.

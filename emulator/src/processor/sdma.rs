@@ -215,6 +215,7 @@ impl SdmaQueue {
         Ok(())
     }
 
+    /// Checks the two ends of a copy or fill.
     fn begin_transfer(&mut self, context: Context<'_>, source: Option<u64>, target: u64) -> Result<(), Stop> {
         for address in source.into_iter().chain([target]) {
             context.pages.find(address)?.memory.notice_loss();

@@ -65,6 +65,14 @@ impl Counters {
         live_queues: 0,
     };
 
+    /// Each call of the KFD has its own count, and all others share the last.
+    pub(crate) fn ioctl_index(request: u32) -> usize {
+        match request.to_le_bytes() {
+            [index @ ..63, b'K', ..] => index.into(),
+            _ => 63,
+        }
+    }
+
     /// All ioctls, failed ones included.
     pub fn ioctls(&self) -> u64 {
         self.ioctls_by_index.iter().sum()
@@ -72,7 +80,7 @@ impl Counters {
 
     /// The ioctls that take the struct `R`.
     pub fn ioctls_of<R: Request>(&self) -> u64 {
-        self.ioctls_by_index.get(usize::from(R::NUMBER as u8)).copied().unwrap_or(0)
+        self.ioctls_by_index[Self::ioctl_index(R::NUMBER)]
     }
 
     /// All calls through [`kfd_sys::Os`].

@@ -5,6 +5,7 @@ mod client;
 mod dispatch;
 mod events;
 mod faults;
+mod garbage;
 mod machine;
 mod memory;
 mod queue;

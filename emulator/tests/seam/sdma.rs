@@ -49,7 +49,7 @@ fn create(client: &Client, queue_type: u32, sdma_engine_id: u32) -> Result<Sdma,
     Ok(Sdma { ring, pointers, doorbell: map_doorbell(client, args.doorbell_offset), written: Cell::new(0) })
 }
 
-struct Sdma {
+pub struct Sdma {
     ring: Buffer,
     pointers: Buffer,
     doorbell: Buffer,
@@ -57,7 +57,7 @@ struct Sdma {
 }
 
 impl Sdma {
-    fn new(client: &Client) -> Self {
+    pub fn new(client: &Client) -> Self {
         create(client, KFD_IOC_QUEUE_TYPE_SDMA, 0).unwrap()
     }
 
@@ -69,7 +69,7 @@ impl Sdma {
         self.written.get()
     }
 
-    fn submit(&self, commands: &[&[u32]]) {
+    pub fn submit(&self, commands: &[&[u32]]) {
         self.doorbell.write(0, self.publish(commands));
     }
 

@@ -7,13 +7,8 @@
 #include <cstring>
 #include <unistd.h>
 
-#define EXPECT(condition)                                      \
-  do {                                                         \
-    if (!(condition)) {                                        \
-      fprintf(stderr, "line %d: %s\n", __LINE__, #condition);  \
-      _exit(2);                                                \
-    }                                                          \
-  } while (0)
+#include "expect.h"
+
 #define CALL(call) EXPECT((call) == hipSuccess)
 
 constexpr int items = 1 << 14, group = 256, groups = items / group, bytes = items * 4;

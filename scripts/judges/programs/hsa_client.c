@@ -9,13 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#define EXPECT(condition)                                            \
-  do {                                                               \
-    if (!(condition)) {                                              \
-      fprintf(stderr, "line %d: %s\n", __LINE__, #condition);        \
-      _exit(2);                                                      \
-    }                                                                \
-  } while (0)
+#include "expect.h"
+
 #define CALL(call) EXPECT((call) == HSA_STATUS_SUCCESS)
 
 enum { ITEMS = 1 << 14, BYTES = ITEMS * 4, GROUP = 64 };

@@ -8,13 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define EXPECT(condition)                                      \
-  do {                                                         \
-    if (!(condition)) {                                        \
-      fprintf(stderr, "line %d: %s\n", __LINE__, #condition);  \
-      _exit(2);                                                \
-    }                                                          \
-  } while (0)
+#include "expect.h"
 
 // Debian 12's header predates this call.
 struct export_args { __u64 handle; __u32 flags, fd; };
