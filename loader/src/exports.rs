@@ -11,6 +11,9 @@ pub struct Variable {
     pub(crate) name: Arc<str>,
     pub(crate) offset: u64,
     pub(crate) size: u64,
+    pub(crate) alignment: u64,
+    pub(crate) constant: bool,
+    pub(crate) exported: bool,
 }
 
 impl Variable {
@@ -27,6 +30,21 @@ impl Variable {
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// The alignment of its section.
+    pub fn alignment(&self) -> u64 {
+        self.alignment
+    }
+
+    /// Whether its section is read-only to kernels.
+    pub fn is_constant(&self) -> bool {
+        self.constant
+    }
+
+    /// Whether its symbol is visible outside the code object, unlike a `static` or hidden variable's.
+    pub fn is_exported(&self) -> bool {
+        self.exported
     }
 }
 
@@ -77,6 +95,16 @@ impl Exports {
     /// [`NotFound`](crate::Error::NotFound), with the nearest names, or [`Ambiguous`](crate::Error::Ambiguous).
     pub fn kernel(&self, name: &str) -> Result<&Kernel> {
         self.kernels.get(name)
+    }
+
+    /// Where the kernel with exactly this name is in [`kernels`](Self::kernels). A miss costs no more than a hit.
+    pub fn kernel_position(&self, name: &str) -> Option<usize> {
+        self.kernels.position(name)
+    }
+
+    /// Where the variable with exactly this name is in [`variables`](Self::variables).
+    pub fn variable_position(&self, name: &str) -> Option<usize> {
+        self.variables.position(name)
     }
 
     /// The kernels to run in this order after loading, each as one work-item with no explicit arguments.

@@ -83,9 +83,13 @@ impl<T: Named> NameTable<T> {
         Self { items, by_name, by_alias: OnceLock::new() }
     }
 
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
+    }
+
     #[inline]
     pub fn get(&self, name: &str) -> Result<&T> {
-        self.by_name.get(name).map_or_else(|| self.get_by_alias(name), |&index| Ok(&self.items[index]))
+        self.position(name).map_or_else(|| self.get_by_alias(name), |index| Ok(&self.items[index]))
     }
 
     fn get_by_alias(&self, name: &str) -> Result<&T> {

@@ -1,9 +1,9 @@
 //! The data symbols: kernel descriptors and variables.
 
 use foldhash::{HashMap, HashMapExt};
-use object::LittleEndian;
 use object::elf::{self, Sym64};
-use object::read::elf::{Sym, SymbolTable};
+use object::read::elf::{SectionHeader, Sym, SymbolTable};
+use object::{LittleEndian, SectionIndex};
 
 use super::{Elf, LE, RawHeader};
 use crate::error::malformed;
@@ -78,8 +78,16 @@ impl<'a> Elf<'a> {
                 if let Some(stem) = name.strip_suffix(b".kd") {
                     addresses.entry(stem).or_insert(Some(address));
                 } else if symbol.st_type() == elf::STT_OBJECT && self.segments.contain(address, size) {
-                    let offset = start + self.segments.image_offset(address);
-                    variables.push(Variable { name: text(name).into(), offset, size });
+                    let section = self.sections.section(SectionIndex(symbol.st_shndx(LE).0.into())).ok();
+                    variables.push(Variable {
+                        name: text(name).into(),
+                        offset: start + self.segments.image_offset(address),
+                        size,
+                        alignment: section.map_or(1, |section| section.sh_addralign(LE).max(1)),
+                        constant: section
+                            .is_some_and(|section| section.sh_flags(LE).0 & elf::SHF_WRITE.0 == 0),
+                        exported: !local,
+                    });
                 }
             }
         }

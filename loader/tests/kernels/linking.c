@@ -4,7 +4,8 @@
 #define KERNEL __attribute__((amdgpu_kernel)) EXPORT void
 
 EXPORT int table[4] = {10, 20, 30, 40};
-EXPORT int zeroed[4096];
+EXPORT int zeroed[4096] __attribute__((aligned(64)));
+EXPORT const int limit = 9;
 EXPORT int *third = &table[2];
 
 __attribute__((visibility("default"))) extern int from_host[];

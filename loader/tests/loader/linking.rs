@@ -43,6 +43,19 @@ fn data_is_copied_and_bss_is_zeroed() {
 }
 
 #[test]
+fn variables_say_how_they_were_declared() {
+    let exports = CodeObject::parse(LINKING).unwrap().into_exports();
+    let [zeroed, limit, private] = ["zeroed", "limit", "private_counter"]
+        .map(|name| &exports.variables()[exports.variable_position(name).unwrap()]);
+    assert_eq!((zeroed.alignment(), zeroed.is_constant(), zeroed.is_exported()), (64, false, true));
+    assert!(limit.is_constant() && !private.is_exported());
+    assert_eq!(
+        (exports.kernel_position("recursive"), exports.kernel_position("recursive.kd")),
+        (Some(0), None)
+    );
+}
+
+#[test]
 fn pointers_follow_the_image_and_the_host() {
     let image = load(LINKING, Some(FROM_HOST)).unwrap();
     assert_eq!(word(&image, "third"), BASE + offset("table") + 8);
