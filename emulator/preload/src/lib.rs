@@ -4,5 +4,6 @@
 //! The emulator's device files are real descriptors that it knows by inode, so `dup`, `fcntl` and `close`
 //! need no help. Nothing starts until a program touches one of the driver's paths.
 
+mod counters;
 mod hooks;
 mod routes;
