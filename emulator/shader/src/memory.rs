@@ -86,6 +86,14 @@ impl<'a> Memory<'a> {
         })
     }
 
+    /// The `count` words from `address`, if they are aligned, in one mapping and open to `access`.
+    #[inline(always)]
+    pub fn words(&mut self, address: u64, count: usize, access: Access) -> Option<&'a [AtomicU64]> {
+        self.word(address, access).ok().filter(|_| address.is_multiple_of(8))?;
+        let Span { address: start, words, .. } = self.spans[0];
+        words[((address - start) / 8) as usize..].get(..count)
+    }
+
     /// The instruction word at `address`.
     pub fn fetch(&mut self, address: u64) -> Result<u32, Exception> {
         Ok((self.word(address, Access::Execute)?.load(Ordering::Acquire) >> (address % 8 * 8)) as u32)
@@ -148,16 +156,14 @@ impl<'a> Memory<'a> {
         Ok(old >> shift & mask)
     }
 
-    /// Ends an instruction. With `shared`, its stores become visible before any later load, as they would
+    /// Ends an instruction. If it `publishes`, its stores become visible before any later load, as they would
     /// after the wait that a program puts between the two.
     #[inline(always)]
-    pub fn finish(&mut self, shared: bool) {
+    pub fn finish(&mut self, publishes: bool) {
         self.read.0 = NO_WORD;
-        if self.pending.is_some() {
-            self.commit();
-            if shared {
-                fence(Ordering::SeqCst);
-            }
+        self.commit();
+        if publishes {
+            fence(Ordering::SeqCst);
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Loads, stores and atomics on global memory, scratch and LDS.
 
+use std::sync::atomic::Ordering;
+
 use super::Machine;
 use super::buffer::Buffer;
+use crate::Access;
 use crate::alu::Function;
 use crate::lanes::{Register, bits, join, lanes_in, signed_bits};
 use crate::memory::Exception;
@@ -53,7 +56,7 @@ impl Machine<'_> {
             let offset = u64::from(offset);
             Location::Scratch(scratch.wrapping_add((offset & !3) * lanes + 4 * lane as u64 + offset % 4))
         };
-        let mut shared = true;
+
         match op.address {
             Address::Global { vector, base } => {
                 let (low, high) = (copy(Some(vector)), copy(base.is_none().then_some(vector + 1)));
@@ -77,7 +80,7 @@ impl Machine<'_> {
             }
             Address::Scratch { vector, scalar } => {
                 let (offsets, base) = (copy(vector), wave.word(scalar));
-                shared = false;
+
                 self.access(wave, op, |lane: usize, offset, _| {
                     private(lane, base.wrapping_add(offsets.0[lane]).wrapping_add_signed(offset))
                 })
@@ -97,7 +100,8 @@ impl Machine<'_> {
                 })
             }
         }?;
-        self.memory.finish(shared);
+        let stores = matches!(op.action, Action::Store { .. });
+        self.memory.finish(stores && !matches!(op.address, Address::Scratch { .. } | Address::Lds { .. }));
         if let Some(size) = op.transposed {
             super::cross_lane::transpose(wave, op.destination, size as usize);
         }
@@ -106,6 +110,9 @@ impl Machine<'_> {
 
     #[inline(never)]
     fn access(&mut self, wave: &mut Wave, op: &MemoryOp, locate: impl Locate) -> Result<(), Exception> {
+        if self.transfer_in_bulk(wave, op, &locate).is_some() {
+            return Ok(());
+        }
         for (part, offset) in [Some(op.offset), op.second_offset].into_iter().flatten().enumerate() {
             match op.action {
                 Action::Load { bytes, signed, field } => {
@@ -157,6 +164,52 @@ impl Machine<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The commonest case, done a word at a time: all lanes load or store whole dwords, side by side.
+    #[inline(always)]
+    fn transfer_in_bulk(&mut self, wave: &mut Wave, op: &MemoryOp, locate: &impl Locate) -> Option<()> {
+        const STAGED: usize = 4 * 64;
+        let (bytes, first, access) = match op.action {
+            Action::Load { bytes: bytes @ 4.., .. } => (bytes, op.destination, Access::Read),
+            Action::Store { bytes: bytes @ 4.., .. } => (bytes, op.data[0], Access::Write),
+            _ => return None,
+        };
+        let address = |lane, byte: u32| match locate(lane, op.offset + byte as i32, bytes - byte) {
+            Location::Global(address) => Some(address),
+            Location::Scratch(address) => wave.scratch.contains(&address).then_some(address),
+            Location::Lds(_) | Location::Nowhere => None,
+        };
+        let (start, lanes) = (address(0, 0)?, wave.width.lanes());
+        let follows = |lane: usize, byte| {
+            address(lane, byte) == Some(start.wrapping_add((lane as u32 * bytes + byte).into()))
+        };
+        if wave.exec() != wave.width.mask()
+            || !follows(0, bytes - 4)
+            || !(1..lanes).all(|lane| follows(lane, 0))
+        {
+            return None;
+        }
+        let (dwords, mut staged) = (bytes as usize / 4, [0; STAGED]);
+        let words = self.memory.words(start, lanes * dwords / 2, access)?;
+        let registers = wave.vectors[first.into()..][..dwords].iter_mut().enumerate();
+        if access == Access::Read {
+            for (pair, word) in staged.as_chunks_mut().0.iter_mut().zip(words) {
+                let value = word.load(Ordering::Acquire);
+                *pair = [value as u32, (value >> 32) as u32];
+            }
+            for (dword, register) in registers {
+                register.update(wave.width, |lane, _| staged[(lane * dwords + dword) % STAGED]);
+            }
+        } else {
+            for (dword, register) in registers {
+                (0..lanes).for_each(|lane| staged[(lane * dwords + dword) % STAGED] = register.0[lane]);
+            }
+            for (&[low, high], word) in staged.as_chunks().0.iter().zip(words) {
+                word.store(join(low, high), Ordering::Release);
+            }
+        }
+        Some(())
     }
 
     /// At least `size` bytes, with anything above them.
@@ -333,7 +386,7 @@ impl Machine<'_> {
             }
             Action::LoadToLds { .. } => return Err(Exception::Unsupported),
         }
-        self.memory.finish(true);
+        self.memory.finish(matches!(op.action, Action::Store { .. }));
         Ok(())
     }
 }
