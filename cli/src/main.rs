@@ -1,5 +1,6 @@
 //! The `aqlrt` command.
 
+mod bench;
 mod exec;
 mod gpu;
 mod info;
@@ -27,6 +28,8 @@ enum Command {
     Selftest(selftest::Arguments),
     /// Run a program on software GPUs
     Exec(exec::Arguments),
+    /// Measure launch latency, launch rate and copy bandwidth
+    Bench(bench::Arguments),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Inspect(arguments) => inspect::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Selftest(arguments) => selftest::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Exec(arguments) => exec::run(arguments),
         Command::Completions { shell } => completions(shell).map(|()| ExitCode::SUCCESS),
     };
