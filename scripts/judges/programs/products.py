@@ -41,10 +41,16 @@ def check(aqlrt, target, element, size):
     a, b = numbers.integers(-7, 8, (size, DEPTH)), numbers.integers(-7, 8, (DEPTH, size))
     numpy.save("a", a.astype("float16"))
     numpy.save("b", b.astype("float16"))
-    launch = ["--groups=1", f"--group={kernel.metadata.num_warps * wave_size}", f"--lds={kernel.metadata.shared}"]
+    launch = [
+        "--groups=1",
+        f"--group={kernel.metadata.num_warps * wave_size}",
+        f"--lds={kernel.metadata.shared}",
+    ]
     arguments = ["--save=c.npy", "in:a.npy", "in:b.npy", f"out:f32:{size}x{size}", "null", "null"]
     environment = os.environ | {"AQLRT_EMULATE": target}
-    subprocess.run([aqlrt, "run", "product.hsaco", "product", *launch, *arguments], env=environment, check=True)
+    subprocess.run(
+        [aqlrt, "run", "product.hsaco", "product", *launch, *arguments], env=environment, check=True
+    )
     d = a @ b
     assert (numpy.load("c.npy") == d.cumsum(1) + d.max(0)).all(), f"{element} at size {size} is wrong"
 
