@@ -17,7 +17,8 @@ async fn double(gpu: &Device, values: Vec<f32>) -> Result<Vec<f32>> {
 fn main() -> std::process::ExitCode {
     aqlrt_examples::run(|| {
         let gpu = aqlrt_examples::open_gpu()?;
-        let both = futures_lite::future::try_zip(double(&gpu, vec![1.0; 100_000]), double(&gpu, vec![21.0; 10]));
+        let both =
+            futures_lite::future::try_zip(double(&gpu, vec![1.0; 100_000]), double(&gpu, vec![21.0; 10]));
         let (long, short) = futures_lite::future::block_on(both)?;
         assert!(long == [2.0; 100_000] && short == [42.0; 10]);
         println!("awaited two jobs: correct");

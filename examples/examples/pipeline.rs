@@ -22,7 +22,9 @@ fn main() -> std::process::ExitCode {
             let (range, (x, doubled)) = (piece * PIECE..(piece + 1) * PIECE, &mut sets[piece % 2]);
             up.copy(&input.slice(range.clone())?, x)?;
             // SAFETY: vadd reads and writes the first PIECE elements of its buffers.
-            unsafe { run.launch(&vadd, Grid::covering(PIECE as u32, 256)?, (&*x, &*x, &mut *doubled, PIECE as u32)) }?;
+            unsafe {
+                run.launch(&vadd, Grid::covering(PIECE as u32, 256)?, (&*x, &*x, &mut *doubled, PIECE as u32))
+            }?;
             down.copy(doubled, &mut output.slice_mut(range)?)?;
         }
 

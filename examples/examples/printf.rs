@@ -8,7 +8,8 @@ use aqlrt::Grid;
 fn main() -> std::process::ExitCode {
     aqlrt_examples::run(|| {
         let gpu = aqlrt_examples::open_gpu()?;
-        let greet = gpu.load(include_bytes!("../kernels/greet.bundle"))?.kernel("greet")?.typed::<(f32,)>()?;
+        let greet =
+            gpu.load(include_bytes!("../kernels/greet.bundle"))?.kernel("greet")?.typed::<(f32,)>()?;
         let mut stream = gpu.stream()?;
         // SAFETY: greet touches no memory.
         unsafe { stream.launch(&greet, Grid::items(4, 4)?, (0.5,)) }?.wait()?;

@@ -87,15 +87,12 @@ fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
         let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
         let vadd = module.kernel("vadd").unwrap().typed::<(In<f32>, In<f32>, Out<f32>, u32)>().unwrap();
         let (mut stream, mut other) = (gpu.stream().unwrap(), gpu.stream().unwrap());
-        let (mut ones, mut sum) = (None, stream.zeros(1).unwrap());
-        let uploading = cost_of(|| ones = Some(other.upload(&[1.0]).unwrap()));
-        assert!(
-            uploading.system_calls > 0 && uploading.allocations > 0 && uploading.locks > 0,
-            "the counters count"
-        );
-        other.synchronize().unwrap();
+        let (ones, mut sum, grid) =
+            (other.upload(&[1.0]).unwrap(), stream.zeros(1).unwrap(), Grid::items(1, 1).unwrap());
+        other.close().unwrap();
+        let Cost { system_calls, allocations, locks } = cost_of(|| drop(gpu.stream()));
+        assert!(system_calls > 0 && allocations > 0 && locks > 0, "the counters count");
 
-        let (ones, grid) = (ones.unwrap(), Grid::items(1, 1).unwrap());
         let (args, mut graph) = (vadd.bind((&ones, &ones, &mut sum, 1)), Graph::new());
         (0..100).for_each(|_| _ = graph.push(&vadd, grid, args.clone()).unwrap());
         unsafe { stream.replay(&mut graph) }.unwrap().wait().unwrap();

@@ -105,6 +105,8 @@ fn after_a_fork_inherited_handles_fail_and_drop_harmlessly_and_the_parent_goes_o
 
         let child = unsafe { libc::fork() };
         if child == 0 {
+            // A child that hangs must fail the test.
+            unsafe { libc::alarm(60) };
             let survived = std::panic::catch_unwind(std::panic::AssertUnwindSafe(move || {
                 let own = Device::open(0).unwrap();
                 let (mut own_stream, mut own_total) = (own.stream().unwrap(), own.pinned(1).unwrap());
