@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use aqlrt_shader::{InstructionCache, TrapHandler};
 use kfd_sys::ioctl::{AllocFlags, DOORBELL_BLOCK_SIZE};
 use kfd_sys::{Errno, PAGE_SIZE};
-use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 
 use crate::config::{Generation, Gpu, Model};
 use crate::driver::Events;
 use crate::memory::{Fault, HostMemory, PageTable};
 use crate::report::Report;
+use crate::sync::{Mutex, RwLock};
 use crate::{Rule, Violation};
 
 /// The bases of the two 4 GiB apertures, as in `kfd_init_apertures_v9`.

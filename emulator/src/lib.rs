@@ -26,6 +26,7 @@ mod memory;
 mod processor;
 mod report;
 mod session;
+mod sync;
 
 pub use config::{Builder, ConfigError, Gpu, MAX_GPUS, PeerLink, targets};
 pub use machine::Machine;

@@ -9,11 +9,11 @@ use std::path::Path;
 
 use kfd_sys::topology::TopologyFiles;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
-use parking_lot::Mutex;
 use rustix::process::{Pid, getpid};
 
 use crate::driver::{Driver, OpenFile, Target};
 use crate::memory::{Caller, system};
+use crate::sync::Mutex;
 use crate::{Builder, ConfigError, Counters, Violation};
 
 /// A Linux kernel with the KFD driver and some GPUs, all in software.

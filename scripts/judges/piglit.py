@@ -15,7 +15,9 @@ from .context import Context, Failure, debian, device_libraries, expect
 from .piglit_cases import run_on_aqlrt
 
 ALWAYS = "amdgcn-mubuf-negative-vaddr.cl"
-WITHOUT_OPENCL = ("gfx1201",)
+# What runs through aqlrt, as a pattern for `TARGET FILE`. On gfx9 Debian's LLVM 17 marks a kernel of the second
+# test as enqueueing others, and its OpenCL then follows a null device queue.
+WITHOUT_OPENCL = r"gfx1201 .*|gfx9.. get-local-size.cl"
 ALL_GENERATED = ("gfx942", "gfx1100")
 # Without --long each target runs every n-th test, from a start of its own.
 HAND_WRITTEN_STRIDE = 19
@@ -108,7 +110,7 @@ def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
         print(f"{target}: {test.name} is not run: it {reason}", flush=True)
         return "excused"
     try:
-        on_aqlrt = target in WITHOUT_OPENCL
+        on_aqlrt = re.fullmatch(WITHOUT_OPENCL, f"{target} {test.name}")
         failed = (
             run_on_aqlrt(context, target, test) if on_aqlrt else run_on_opencl(context, target, test, hsa)
         )

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .context import Context, Failure, device_libraries, expect, llvm, run
+from .context import Context, Failure, device_libraries, llvm, run
 
 # OpenCL's scalar types, as the letters of `struct`.
 FORMATS = dict(
@@ -112,13 +112,12 @@ def agrees(expected: Argument, wanted: bytes, found: bytes) -> bool:
 def check(expected: Argument, result: bytes) -> None:
     width = struct.calcsize(expected.letter)
     for element in range(expected.length * expected.stride):
-        wanted, found = (data[element * width :][:width] for data in (expected.data or b"", result))
+        place = slice(element * width, (element + 1) * width)
+        wanted, found = (expected.data or b"")[place], result[place]
         is_padding = element % expected.stride >= expected.lanes
-        shown = [struct.unpack(expected.letter, data)[0] for data in (found, wanted)]
-        expect(
-            is_padding or agrees(expected, wanted, found),
-            f"element {element} is {shown[0]}, not {shown[1]}",
-        )
+        if not (wanted == found or is_padding or agrees(expected, wanted, found)):
+            got, want = (struct.unpack(expected.letter, data)[0] for data in (found, wanted))
+            raise Failure(f"element {element} is {got}, not {want}")
 
 
 def byte_list(data: bytes) -> str:

@@ -1,18 +1,18 @@
 //! Events, through which a process sleeps until a GPU has news: `kfd_events.c`.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Condvar};
+use std::time::Duration;
 
 use kfd_sys::Errno;
 use kfd_sys::ioctl::*;
-use parking_lot::{Condvar, Mutex};
 
 use super::files::MmapKind;
 use super::{Driver, check};
 use crate::memory::{Caller, Fault, HostMemory};
 use crate::report::Report;
+use crate::sync::{Mutex, unpoisoned};
 
 const PAGE_BYTES: u64 = KFD_SIGNAL_EVENT_LIMIT as u64 * 8;
 const UNSIGNALED: u64 = u64::MAX;
@@ -225,7 +225,6 @@ impl Events {
     ) -> Result<(), Errno> {
         args.wait_result = KFD_IOC_WAIT_RESULT_FAIL;
         let mut entries: Vec<kfd_event_data> = caller.read_array(args.events_ptr, args.num_events)?;
-        let deadline = Instant::now() + Duration::from_millis(args.timeout.into());
         let is_complete = |activated: &[bool]| {
             !activated.contains(&false) || (args.wait_for_all == 0 && activated.contains(&true))
         };
@@ -242,11 +241,17 @@ impl Events {
                 .get(&id)
                 .is_some_and(|waiter| !waiter.lost_an_event && !is_complete(&waiter.activated))
         };
-        if args.timeout == WAIT_FOREVER {
-            wake.wait_while(&mut state, keeps_waiting);
-        } else {
-            wake.wait_while_until(&mut state, keeps_waiting, deadline);
-        }
+        let mut state = match args.timeout {
+            WAIT_FOREVER => unpoisoned(wake.wait_while(state, keeps_waiting)),
+            timeout => {
+                unpoisoned(wake.wait_timeout_while(
+                    state,
+                    Duration::from_millis(timeout.into()),
+                    keeps_waiting,
+                ))
+                .0
+            }
+        };
 
         let waiter = state.waiters.remove(&id).ok_or(Errno::EIO)?;
         let complete = is_complete(&waiter.activated);

@@ -18,7 +18,6 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use events::Events;
 pub(crate) use files::{OpenFile, Target};
 use kfd_sys::{DeviceFile, Errno};
-use parking_lot::Mutex;
 pub(crate) use save_area::register_file_bytes;
 
 use crate::config::{Builder, Kernel};
@@ -26,6 +25,7 @@ use crate::hardware::{Device, Hardware};
 use crate::memory::UserPages;
 use crate::processor::Scheduler;
 use crate::report::Report;
+use crate::sync::Mutex;
 
 pub(crate) struct Driver {
     pub hardware: Arc<Hardware>,

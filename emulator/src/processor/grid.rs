@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use aqlrt_shader::{Access, Bus, Error, Launch, Progress, Span, Workgroup};
-use parking_lot::Mutex;
 
 use super::scratch::ScratchRing;
 use super::{Context, QueueSpec};
 use crate::Rule;
 use crate::hardware::{Hardware, Stop, require};
 use crate::memory::Fault;
+use crate::sync::Mutex;
 
 /// The wave-instructions of a slice, after which the page table is unlocked and other queues have a turn.
 const SLICE: u64 = 50_000;

@@ -5,13 +5,12 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use kfd_sys::Errno;
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::aql::AqlQueue;
 use super::grid::Grid;
@@ -19,9 +18,12 @@ use super::sdma::SdmaQueue;
 use super::{Context, Format, QueueSpec, Ring, Watch, take_doorbell};
 use crate::Rule;
 use crate::hardware::{Hardware, SILENT_DOORBELL, Stop, require};
+use crate::sync::{Mutex, unpoisoned};
 
 /// How long the poller spins after the last sign of life.
 const SPIN: Duration = Duration::from_micros(100);
+/// With kernels skipped somebody is timing the host, and the poller's sleep must not count as its cost.
+const BENCHMARK_SPIN: Duration = Duration::from_millis(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 /// How often queues are checked for hangs.
 const AUDIT_PERIOD: Duration = Duration::from_millis(50);
@@ -43,10 +45,14 @@ struct State {
     turn: u32,
     threads: Vec<JoinHandle<()>>,
     max_threads: usize,
+    poller_sleeps: bool,
+    resting_helpers: usize,
     last_work: Instant,
     last_audit: Instant,
     shutting_down: bool,
 }
+
+type Guard<'a> = MutexGuard<'a, State>;
 
 struct Queue {
     spec: QueueSpec,
@@ -67,6 +73,8 @@ impl Scheduler {
             turn: 0,
             threads: Vec::new(),
             max_threads: 1,
+            poller_sleeps: false,
+            resting_helpers: 0,
             last_work: Instant::now(),
             last_audit: Instant::now(),
             shutting_down: false,
@@ -170,46 +178,82 @@ impl Shared {
         let mut state = self.state.lock();
         while !state.shutting_down {
             let progressed = state.poll(&self.hardware);
-            if let Some(grid) = state.next_grid(&self.hardware) {
-                // Most launches end within their first turn, sooner than another thread could wake.
-                let first_turn = grid.take_turn();
-                if !first_turn && !self.helpers.notify_one() && state.threads.len() < state.max_threads {
-                    // Without the thread the work only takes longer.
-                    let _ = self.spawn(&mut state);
+            state = match state.next_grid(&self.hardware) {
+                Some(grid) => {
+                    // Most launches end within their first turn, sooner than another thread could wake.
+                    let first_turn = grid.take_turn();
+                    if !first_turn {
+                        self.recruit(&mut state);
+                    }
+                    self.after_work(state, || {
+                        grid.run_slice(&self.hardware, first_turn, &mut spare_workgroups)
+                    })
                 }
-                if !is_poller {
-                    self.poller.notify_one();
-                }
-                MutexGuard::unlocked(&mut state, || {
-                    grid.run_slice(&self.hardware, first_turn, &mut spare_workgroups)
-                });
-                state.last_work = Instant::now();
-            } else if progressed {
-                state.last_work = Instant::now();
-                MutexGuard::bump(&mut state);
-            } else if is_poller {
-                self.back_off(&mut state);
-            } else {
-                self.poller.notify_one();
-                self.helpers.wait(&mut state);
-            }
+                None if progressed => self.after_work(state, || self.let_a_caller_in()),
+                None if is_poller => self.back_off(state),
+                None => self.rest(state),
+            };
         }
     }
 
-    fn back_off(&self, state: &mut MutexGuard<'_, State>) {
+    /// Runs `work` with the state unlocked.
+    fn after_work<'a>(&'a self, state: Guard<'a>, work: impl FnOnce()) -> Guard<'a> {
+        drop(state);
+        work();
+        let mut state = self.state.lock();
+        state.last_work = Instant::now();
+        state
+    }
+
+    /// The lock is not fair, and a call that has just been made may be waiting for it.
+    fn let_a_caller_in(&self) {
+        if self.nudged.swap(false, Ordering::AcqRel) {
+            thread::yield_now();
+        }
+    }
+
+    /// Gets one more thread to look for work.
+    fn recruit(self: &Arc<Self>, state: &mut State) {
+        if state.poller_sleeps {
+            self.poller.notify_one();
+        } else if state.resting_helpers > 0 {
+            self.helpers.notify_one();
+        } else if state.threads.len() < state.max_threads {
+            // Without the thread the work only takes longer.
+            let _ = self.spawn(state);
+        }
+    }
+
+    /// A helper leaves the watch to the poller, which may have slept through the latest work.
+    fn rest<'a>(&self, mut state: Guard<'a>) -> Guard<'a> {
+        self.poller.notify_one();
+        state.resting_helpers += 1;
+        let mut state = unpoisoned(self.helpers.wait(state));
+        state.resting_helpers -= 1;
+        state
+    }
+
+    fn back_off<'a>(&'a self, mut state: Guard<'a>) -> Guard<'a> {
         if self.nudged.swap(false, Ordering::AcqRel) {
             // This gives a few short sleeps and no spin, since the caller may be about to sleep for long.
             state.last_work = state.last_work.max(Instant::now() - SPIN);
-            return;
+            return state;
         }
         let idle = state.last_work.elapsed();
-        if state.queues.is_empty() {
-            self.poller.wait(state);
-        } else if idle < SPIN {
-            MutexGuard::unlocked(state, thread::yield_now);
-        } else {
-            self.poller.wait_for(state, (idle / 2).min(LONGEST_SLEEP));
+        let spin = if self.hardware.skips_kernels { BENCHMARK_SPIN } else { SPIN };
+        if idle < spin && !state.queues.is_empty() {
+            drop(state);
+            thread::yield_now();
+            return self.state.lock();
         }
+        state.poller_sleeps = true;
+        let mut state = if state.queues.is_empty() {
+            unpoisoned(self.poller.wait(state))
+        } else {
+            unpoisoned(self.poller.wait_timeout(state, (idle / 2).min(LONGEST_SLEEP))).0
+        };
+        state.poller_sleeps = false;
+        state
     }
 }
 

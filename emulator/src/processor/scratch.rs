@@ -2,11 +2,11 @@
 
 use aqlrt_shader::Scratch;
 use kfd_sys::firmware::amd_queue_t;
-use parking_lot::Mutex;
 
 use super::Context;
 use crate::config::Generation;
 use crate::hardware::{Stop, require};
+use crate::sync::Mutex;
 
 /// Scratch memory, cut into one slot for each wave.
 pub(super) struct ScratchRing {

@@ -6,11 +6,11 @@ mod violation;
 use std::io::{self, Write};
 
 pub use counters::Counters;
-use parking_lot::Mutex;
 use serde_json::Value;
 pub use violation::{Rule, Violation};
 
 use crate::config::ViolationHook;
+use crate::sync::Mutex;
 
 pub(crate) struct Report {
     counters: Mutex<Counters>,
