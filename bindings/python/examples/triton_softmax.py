@@ -1,0 +1,44 @@
+"""Compiles a softmax with Triton and runs it, with no ROCm or PyTorch installed: `pip install triton`."""
+
+import sys
+
+import aqlrt
+import numpy as np
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+
+@triton.jit
+def softmax(inputs, outputs, columns, block: tl.constexpr):
+    places = tl.program_id(0) * columns + tl.arange(0, block)
+    inside = tl.arange(0, block) < columns
+    row = tl.load(inputs + places, mask=inside, other=-float("inf"))
+    weights = tl.exp(row - tl.max(row, axis=0))
+    tl.store(outputs + places, weights / tl.sum(weights, axis=0), mask=inside)
+
+
+try:
+    gpu = aqlrt.Device(0)
+except aqlrt.NoGpuError:
+    print("this machine has no AMD GPU; running on a software gfx1100", file=sys.stderr)
+    gpu = aqlrt.Device.emulated("gfx1100")
+
+signature = {"inputs": "*fp32", "outputs": "*fp32", "columns": "i32", "block": "constexpr"}
+compiled = triton.compile(
+    triton.compiler.ASTSource(softmax, signature, {"block": 1024}),
+    target=GPUTarget("hip", gpu.target.partition(":")[0], gpu.wave_size),
+)
+kernel = gpu.load(compiled.asm["hsaco"]).kernel("softmax")
+
+rows, columns = 64, 781
+matrix = np.random.default_rng(1).standard_normal((rows, columns), np.float32)
+stream = gpu.stream()
+inputs, outputs = stream.upload(matrix), stream.zeros(matrix.shape, np.float32)
+grid = aqlrt.Grid.groups(rows, compiled.metadata.num_warps * gpu.wave_size).lds(compiled.metadata.shared)
+# Triton appends two pointers, for scratch and profiling memory that this kernel does not use.
+stream.launch(kernel, grid, inputs, outputs, np.int32(columns), None, None)
+
+weights = np.exp(matrix - matrix.max(axis=1, keepdims=True))
+np.testing.assert_allclose(stream.download(outputs), weights / weights.sum(axis=1, keepdims=True), rtol=1e-5)
+print(f"the softmax of {rows} rows is right on {gpu.target}")

@@ -1,0 +1,84 @@
+"""Waits let other threads and Ctrl-C through, and nothing is freed under a kernel."""
+
+import gc
+import itertools
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import aqlrt
+import numpy as np
+import pytest
+from aqlrt import Grid, Module, Stream
+from conftest import KERNELS, ONE, Stall
+
+
+def test_a_timeout_cancels_nothing(gpu: aqlrt.Device, stall: Stall) -> None:
+    follower = gpu.stream()
+    follower.wait_for(stall.fence)
+    for timeout in (0, 0.01):
+        with pytest.raises(TimeoutError):
+            follower.synchronize(timeout)
+    assert not stall.fence.is_done()
+    stall.release()
+    follower.synchronize(float("inf"))
+    assert stall.fence.is_done()
+
+
+def test_another_thread_runs_during_a_wait(stall: Stall) -> None:
+    releaser = threading.Timer(0.05, stall.release)
+    releaser.start()
+    stall.fence.wait(60)
+    releaser.join()
+    assert stall.fence.is_done()
+
+
+@pytest.mark.parametrize("call", ["wait", "download", "upload", "variable", "launches"])
+def test_ctrl_c_ends_every_kind_of_wait(module: Module, stream: Stream, stall: Stall, call: str) -> None:
+    small, count = stream.zeros(1, np.int8), module.kernel("count")
+    calls: dict[str, Callable[[], object]] = {
+        "wait": stall.fence.wait,
+        "download": lambda: stream.download(small),
+        "upload": lambda: stream.upload(np.zeros(40 << 20, np.int8)),
+        "variable": lambda: module.read("counter", np.int32),
+        "launches": lambda: [stream.launch(count, ONE) for _ in itertools.count()],
+    }
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        calls[call]()
+    stall.release()
+    assert stream.download(small) == 0
+
+
+def test_the_collector_cannot_free_what_a_kernel_will_use(
+    gpu: aqlrt.Device, stream: Stream, stall: Stall
+) -> None:
+    xs = np.arange(1024, dtype=np.float32)
+    total = stream.zeros(len(xs), np.float32)
+    vadd, a, b = gpu.load(KERNELS).kernel("vadd"), stream.upload(xs), stream.upload(xs)
+    addresses = {a.address, b.address}
+    stream.launch(vadd, Grid.items(len(xs), 256), a, b, total, len(xs))
+    del vadd, a, b
+    gc.collect()
+
+    other = gpu.stream()
+    usurpers = [other.upload(-xs) for _ in range(8)]
+    other.synchronize()
+    assert addresses.isdisjoint(buffer.address for buffer in usurpers)
+    stall.release()
+    np.testing.assert_array_equal(stream.download(total), 2 * xs)
+
+
+def test_threads_share_a_stream_and_a_buffer(module: Module, stream: Stream) -> None:
+    count, rows = module.kernel("count"), stream.zeros((4, 100), np.int64)
+
+    def work(row: int) -> bool:
+        for _ in range(200):
+            stream.launch(count, ONE)
+        stream.write(np.full((1, 100), row), rows[row : row + 1])
+        return bool((stream.download(rows[row : row + 1]) == row).all())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+    assert module.read("counter", np.int32) == 40 + 800
