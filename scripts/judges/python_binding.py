@@ -1,5 +1,6 @@
 """The wheel builds, and in a clean virtual environment passes its tests and agrees with its type stubs."""
 
+import re
 import shutil
 import sys
 
@@ -32,6 +33,8 @@ def run(context: Context) -> None:
     tools.run(python, "-m", "mypy", "--strict", *typed, cwd=context.work)
     tools.run(python, "-m", "mypy.stubtest", "aqlrt._native", cwd=context.work)
 
+    (documented,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/bindings.md").read_text(), re.DOTALL)
+    tools.run(python, "-c", documented, cwd=ROOT, env={"AQLRT_EMULATE": "gfx1201"})
     no_gpu = {"AQLRT_EMULATE": "no-driver"}
     print(tools.run(python, BINDING / "examples/vector_add.py", env=no_gpu).stdout, end="")
     # Triton's environment has NumPy and nothing of ROCm or PyTorch.
