@@ -182,9 +182,17 @@ impl Launch {
     fn set_vectors(&self, wave: &mut Wave, size: [u32; 3], index: u32) {
         let (program, lanes) = (self.dispatch.program, self.width.lanes() as u32);
         let granule = if self.width == Width::Wave32 || self.isa.unified_registers { 8 } else { 4 };
-        let allocated = ((bits(program.rsrc1, 0, 6) + 1) * granule).min(vector::ACCUMULATORS.into());
-        for register in &mut wave.vectors[..allocated as usize] {
-            register.update(self.width, |_, _| POISON);
+        let allocated = (bits(program.rsrc1, 0, 6) + 1) * granule;
+        // A unified file has the accumulation registers after the ordinary ones.
+        let ordinary = if self.isa.unified_registers {
+            allocated.min(4 * (bits(program.rsrc3, 0, 6) + 1))
+        } else {
+            allocated
+        };
+        for (first, count) in [(0, ordinary), (vector::ACCUMULATORS, allocated - ordinary)] {
+            for register in &mut wave.vectors[first.into()..][..count.min(256) as usize] {
+                register.update(self.width, |_, _| POISON);
+            }
         }
 
         let first = index * lanes;
