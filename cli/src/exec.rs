@@ -69,7 +69,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         session =
             Some(Session::create(&root, &list, recording.as_deref()).context("cannot set up the machine")?);
         preloads.push(link(
-            &find_library(&[SHIM], "build it with `cargo build -p aqlrt-preload`")?,
+            &find_library(&[SHIM], "In a checkout, `cargo build -p aqlrt-preload` puts it there.")?,
             &root,
             SHIM,
         )?);
@@ -77,8 +77,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         command.env(Session::VARIABLE, &root).env_remove("AQLRT_EMULATE");
     }
     if arguments.hsa == Hsa::Aqlrt {
-        let cure = "pass `--hsa system` to keep the program's own runtime";
-        let library = find_library(&[HSA_AS_BUILT, HSA_AS_LOADED[0]], cure)?;
+        let hint = "With `--hsa system` the program keeps its own runtime.";
+        let library = find_library(&[HSA_AS_BUILT, HSA_AS_LOADED[0]], hint)?;
         link(&library, &root, HSA_AS_LOADED[1])?;
         // Only preloading wins against a client's RPATH.
         preloads.push(link(&library, &root, HSA_AS_LOADED[0])?);
@@ -94,7 +94,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     Ok(code.max(1).into())
 }
 
-fn find_library(names: &[&str], cure: &str) -> anyhow::Result<PathBuf> {
+fn find_library(names: &[&str], hint: &str) -> anyhow::Result<PathBuf> {
     let folders = match env::var_os("AQLRT_LIB_DIR").filter(|folder| !folder.is_empty()) {
         Some(folder) => vec![std::path::absolute(folder)?],
         None => {
@@ -106,7 +106,8 @@ fn find_library(names: &[&str], cure: &str) -> anyhow::Result<PathBuf> {
     candidates.find(|path| path.is_file()).with_context(|| {
         let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
         format!(
-            "cannot find {} in {}; set AQLRT_LIB_DIR to its folder, or {cure}",
+            "cannot find {} in {}. {hint} `cargo install` installs no libraries: in aqlrt's repository run \
+             scripts/package, unpack its tarball, and use the command in it or set AQLRT_LIB_DIR to its lib folder",
             names[0],
             folders.join(" or ")
         )
