@@ -92,6 +92,11 @@ impl FaultKind {
         ),
     ];
 
+    /// The driver's `EC_QUEUE_*` code for it, if it is an exception of one queue.
+    pub fn exception_code(&self) -> Option<u32> {
+        Self::CAUSES.into_iter().find(|(.., kind)| kind == self).map(|(code, ..)| code)
+    }
+
     /// The cause that a queue's error word or its inactive signal reports.
     pub(crate) fn of_queue(error_word: u64, stall: Stall) -> Self {
         Self::CAUSES

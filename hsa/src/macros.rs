@@ -1,0 +1,65 @@
+//! How functions are exported, and how queries, constants and structs are written down.
+
+/// Exports a function under each of its names, with ROCr's symbol version.
+macro_rules! export {
+    ($($($name:ident)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {
+        $(export!(@each [$($name)+] { ($($parameters)*) $(-> $result)? $body });)*
+    };
+    (@each [$($name:ident)+] $rest:tt) => { $(export!(@one $name $rest);)+ };
+    (@one $name:ident { $($rest:tt)* }) => {
+        #[unsafe(no_mangle)]
+        pub(crate) extern "C" fn $name $($rest)*
+
+        export!(@version $name);
+    };
+    (@version $name:ident) => {
+        #[cfg(not(test))]
+        ::std::arch::global_asm!(concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@@ROCR_1"));
+    };
+}
+
+/// Exports functions that return a status. In place of their first parameter they check that the runtime is
+/// initialised, and a panic becomes an error.
+macro_rules! api {
+    ($(fn $name:ident($runtime:tt: &Runtime $(, $parameter:tt: $type:ty)* $(,)?) -> Result $body:block)*) => {
+        export! {$(
+            $name($($parameter: $type),*) -> $crate::status::Status {
+                $crate::status::guard(|| {
+                    let $runtime: &'static Runtime = Runtime::current()?;
+                    let result: Result = $body;
+                    result
+                })
+            }
+        )*}
+    };
+}
+
+/// Answers a query from a table of attributes. Each answer's type is the one that C expects.
+macro_rules! answer {
+    ($attribute:expr, $value:expr, { $($($name:ident = $number:literal)|+ => $answer:expr,)* } else $other:expr) => {
+        match $attribute {
+            $($($number)|+ => $value.put($answer),)*
+            _ => $other,
+        }
+    };
+    ($attribute:expr, $value:expr, $table:tt) => {
+        answer!($attribute, $value, $table else Err($crate::status::Status::INVALID_ARGUMENT))
+    };
+}
+
+/// Declares C structs, and checks their sizes and the offsets of their fields.
+macro_rules! c_struct {
+    ($($name:ident: $size:literal { $($offset:literal $field:ident: $type:ty,)* })*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, Default)]
+        #[allow(non_camel_case_types, non_snake_case)]
+        pub(crate) struct $name {
+            $(pub $field: $type,)*
+        }
+
+        const _: () = {
+            assert!(size_of::<$name>() == $size);
+            $(assert!(std::mem::offset_of!($name, $field) == $offset);)*
+        };
+    )*};
+}

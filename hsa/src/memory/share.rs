@@ -1,0 +1,129 @@
+//! Sharing VRAM with other processes and APIs.
+
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
+
+use aqlrt::hsa::{Exporter, Grain, RawMemory, Ticket};
+use aqlrt::kfd_sys::PAGE_SIZE;
+
+use super::{Entry, Origin};
+use crate::ffi::{Address, Handle, In, Out, given, require};
+use crate::runtime::Runtime;
+use crate::status::{Result, Status, guard};
+
+/// Maps a dma-buf on the GPU whose memory it is, and on some agents. Returns it with that GPU.
+fn import(runtime: &Runtime, dmabuf: BorrowedFd<'_>, agents: &[Handle]) -> Result<(RawMemory, Handle)> {
+    let devices = runtime.devices(agents)?;
+    let gpu_id = runtime.any_device()?.dmabuf_owner(dmabuf)?;
+    let owner = runtime
+        .agents
+        .iter()
+        .find(|agent| agent.node.gpu_id == Some(gpu_id))
+        .and_then(|agent| agent.gpu.as_ref());
+    let owner = owner
+        .ok_or_else(|| Status::INVALID_ARGUMENT.because("the memory is of a GPU that is hidden here"))?;
+    let mut memory = owner.device()?.import_memory(dmabuf)?;
+    memory.allow(&devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))?;
+    Ok((memory, owner.handle))
+}
+
+api!(
+    fn hsa_amd_portable_export_dmabuf(
+        runtime: &Runtime,
+        address: Address,
+        size: u64,
+        dmabuf: Out<RawFd>,
+        offset: Out<u64>,
+    ) -> Result {
+        dmabuf.check().and(offset.check()).and(require(address != 0 && size != 0))?;
+        let mut known = runtime.memory.known.lock();
+        let entry = known.entries.get_mut(address).ok_or(Status::INVALID_ALLOCATION)?;
+        let start = address - entry.address;
+        let memory = entry
+            .memory
+            .as_mut()
+            .filter(|memory| size <= memory.size() - start)
+            .ok_or(Status::INVALID_ALLOCATION)?;
+        runtime.gpu(entry.owner)?;
+        dmabuf.set(memory.export()?.into_raw_fd())?;
+        offset.set(start)
+    }
+
+    fn hsa_amd_interop_map_buffer(
+        runtime: &Runtime,
+        count: u32,
+        agents: In<Handle>,
+        dmabuf: RawFd,
+        flags: u32,
+        size: Out<u64>,
+        address: Out<Address>,
+        metadata_size: Out<u64>,
+        metadata: Out<Address>,
+    ) -> Result {
+        size.check().and(address.check()).and(require(count != 0 && flags == 0))?;
+        let agents = agents.array(count)?;
+        // SAFETY: the program keeps the descriptor open for the call.
+        let dmabuf = (dmabuf >= 0).then(|| unsafe { BorrowedFd::borrow_raw(dmabuf) }).ok_or(Status::ERROR)?;
+        let (memory, owner) = import(runtime, dmabuf, agents)?;
+        let (start, bytes) = (memory.address(), memory.size());
+        runtime.memory.known.lock().insert(Entry::new(memory, bytes, Origin::Interop, owner, Grain::Coarse));
+        // The metadata describes an image's layout, and there are no images.
+        _ = (metadata_size.set(0), metadata.set(0));
+        size.set(bytes).and(address.set(start))
+    }
+
+    fn hsa_amd_interop_unmap_buffer(runtime: &Runtime, address: Address) -> Result {
+        require(address == 0 || runtime.memory.remove(address, Origin::Interop).is_some())
+    }
+
+    fn hsa_amd_ipc_memory_create(
+        runtime: &Runtime,
+        address: Address,
+        size: u64,
+        handle: Out<[u8; 32]>,
+    ) -> Result {
+        handle.check()?;
+        let mut known = runtime.memory.known.lock();
+        let entry = known
+            .at(address)
+            .filter(|entry| [entry.size, entry.size.next_multiple_of(PAGE_SIZE)].contains(&size));
+        let memory = given(entry.and_then(|entry| entry.memory.as_mut()))?;
+        handle.set(runtime.exporter.get(|| Ok(Exporter::new()?))?.offer(memory)?.0)
+    }
+
+    fn hsa_amd_ipc_memory_attach(
+        runtime: &Runtime,
+        handle: In<[u8; 32]>,
+        size: u64,
+        count: u32,
+        agents: In<Handle>,
+        address: Out<Address>,
+    ) -> Result {
+        let agents = address.check().and(agents.array(count))?;
+        let dmabuf = Ticket(handle.get()?).redeem()?;
+        let (mut memory, owner) = import(runtime, dmabuf.as_fd(), agents)?;
+        require((1..=memory.size()).contains(&size))?;
+        if agents.is_empty() {
+            // No list means every GPU that can reach it.
+            let mut reached = Vec::new();
+            for gpu in runtime.gpus() {
+                reached.push(gpu.device()?);
+                if memory.allow(&reached).is_err() {
+                    reached.pop();
+                }
+            }
+        }
+        address.set(memory.address())?;
+        runtime.memory.known.lock().insert(Entry::new(memory, size, Origin::Ipc, owner, Grain::Coarse));
+        Ok(())
+    }
+
+    fn hsa_amd_ipc_memory_detach(runtime: &Runtime, address: Address) -> Result {
+        require(runtime.memory.remove(address, Origin::Ipc).is_some())
+    }
+);
+
+export! {
+    hsa_amd_portable_close_dmabuf(dmabuf: RawFd) -> Status {
+        guard(|| nix::unistd::close(dmabuf).or(Err(Status::RESOURCE_FREE)))
+    }
+}

@@ -1,0 +1,238 @@
+//! Hardware queues, soft queues and their indices.
+
+use std::mem::offset_of;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use aqlrt::hsa::{Grain, Queue, RawMemory};
+use aqlrt::kfd_sys::aql::{HSA_PACKET_TYPE_INVALID, PACKET_SIZE};
+use aqlrt::kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_IS_PTR64, amd_queue_t, amd_signal_t, hsa_queue_t};
+use aqlrt::{Priority, bytemuck};
+use parking_lot::Mutex;
+
+use crate::fault::QueueCallback;
+use crate::ffi::{Address, Handle, In, Out, Value, given, require};
+use crate::runtime::Runtime;
+use crate::signal::checked;
+use crate::status::{Result, Status};
+
+pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
+const HSA_QUEUE_TYPE_SINGLE: u32 = 1;
+const HSA_QUEUE_TYPE_COOPERATIVE: u32 = 2;
+
+/// Its handle is the address of its `amd_queue_t`.
+pub enum AnyQueue {
+    Hardware(HardwareQueue),
+    Soft { _descriptor: RawMemory, _ring: RawMemory },
+}
+
+pub struct HardwareQueue {
+    pub queue: Queue,
+    pub agent: Handle,
+    compute_units: Mutex<Vec<u32>>,
+}
+
+impl AnyQueue {
+    pub fn hardware(&self) -> Result<&HardwareQueue> {
+        match self {
+            Self::Hardware(queue) => Ok(queue),
+            Self::Soft { .. } => Err(Status::INVALID_QUEUE),
+        }
+    }
+}
+
+impl HardwareQueue {
+    fn doorbell_register(&self) -> Address {
+        // SAFETY: the queue keeps both structs mapped, and these fields never change.
+        unsafe {
+            let doorbell = (*(self.queue.descriptor() as *const hsa_queue_t)).doorbell_signal;
+            (*(doorbell as *const amd_signal_t)).value as Address
+        }
+    }
+}
+
+/// The argument of a call that cannot fail, which HSA requires to be a queue.
+#[repr(transparent)]
+pub struct Trusted(*mut amd_queue_t);
+
+impl Trusted {
+    #[inline]
+    fn index(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: only C makes this type, under that contract, and everyone uses the indices atomically.
+        unsafe { AtomicU64::from_ptr(self.0.byte_add(offset).cast()) }
+    }
+}
+
+const READ: usize = offset_of!(amd_queue_t, read_dispatch_id);
+const WRITE: usize = offset_of!(amd_queue_t, write_dispatch_id);
+
+export! {
+    hsa_queue_load_read_index_relaxed | hsa_queue_load_read_index_acquire | hsa_queue_load_read_index_scacquire
+    (queue: Trusted) -> u64 {
+        queue.index(READ).load(Acquire)
+    }
+
+    hsa_queue_load_write_index_relaxed | hsa_queue_load_write_index_acquire | hsa_queue_load_write_index_scacquire
+    (queue: Trusted) -> u64 {
+        queue.index(WRITE).load(Acquire)
+    }
+
+    hsa_queue_store_read_index_relaxed | hsa_queue_store_read_index_release | hsa_queue_store_read_index_screlease
+    (queue: Trusted, index: u64) {
+        queue.index(READ).store(index, Release);
+    }
+
+    hsa_queue_store_write_index_relaxed | hsa_queue_store_write_index_release
+    | hsa_queue_store_write_index_screlease (queue: Trusted, index: u64) {
+        queue.index(WRITE).store(index, Release);
+    }
+
+    hsa_queue_add_write_index_relaxed | hsa_queue_add_write_index_acquire | hsa_queue_add_write_index_release
+    | hsa_queue_add_write_index_acq_rel | hsa_queue_add_write_index_scacquire
+    | hsa_queue_add_write_index_screlease | hsa_queue_add_write_index_scacq_screl
+    (queue: Trusted, count: u64) -> u64 {
+        queue.index(WRITE).fetch_add(count, AcqRel)
+    }
+
+    hsa_queue_cas_write_index_relaxed | hsa_queue_cas_write_index_acquire | hsa_queue_cas_write_index_release
+    | hsa_queue_cas_write_index_acq_rel | hsa_queue_cas_write_index_scacquire
+    | hsa_queue_cas_write_index_screlease | hsa_queue_cas_write_index_scacq_screl
+    (queue: Trusted, expected: u64, new: u64) -> u64 {
+        queue.index(WRITE).compare_exchange(expected, new, AcqRel, Acquire).unwrap_or_else(|old| old)
+    }
+}
+
+api!(
+    fn hsa_queue_create(
+        runtime: &Runtime,
+        agent: Handle,
+        size: u32,
+        queue_type: u32,
+        callback: QueueCallback,
+        data: Address,
+        private_size: u32,
+        _group_size: u32,
+        result: Out<Address>,
+    ) -> Result {
+        result.check().and(require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_COOPERATIVE))?;
+        let gpu = runtime.agent(agent)?.gpu.as_ref().ok_or(Status::ERROR)?;
+        if queue_type == HSA_QUEUE_TYPE_COOPERATIVE {
+            return Err(Status::INVALID_QUEUE_CREATION.because("there are no cooperative queues"));
+        }
+        if size > *QUEUE_SIZES.end() {
+            return Err(Status::OUT_OF_RESOURCES);
+        }
+        let queue = gpu.device()?.queue(size)?;
+        if private_size != u32::MAX {
+            queue.reserve_scratch(private_size)?;
+        }
+        // Its doorbell is a signal too.
+        runtime.signals()?;
+        let (address, compute_units) =
+            (queue.descriptor(), Mutex::new((0..gpu.properties.compute_units).collect()));
+        let entry = Arc::new(AnyQueue::Hardware(HardwareQueue { queue, agent, compute_units }));
+        let failed = Arc::downgrade(&entry);
+        entry
+            .hardware()?
+            .queue
+            .on_fault(move |fault| crate::fault::on_queue_fault(&failed, &fault, callback, data))?;
+        runtime.queues.insert(address, entry);
+        result.set(address)
+    }
+
+    fn hsa_soft_queue_create(
+        runtime: &Runtime,
+        region: Handle,
+        size: u32,
+        queue_type: u32,
+        features: u32,
+        doorbell: Handle,
+        result: Out<Address>,
+    ) -> Result {
+        // Hardware queues count from 0.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
+        result.check().and(require(region != 0 && doorbell != 0 && features != 0))?;
+        require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_SINGLE)?;
+        let pool = runtime.region(region)?;
+        checked(doorbell)?;
+        let ring = pool
+            .allocate(runtime, u64::from(size) * PACKET_SIZE, true)
+            .ok()
+            .filter(RawMemory::is_host_mapped);
+        let ring = ring.ok_or(Status::OUT_OF_RESOURCES)?;
+        for slot in (ring.address()..).step_by(PACKET_SIZE as usize).take(size as usize) {
+            // SAFETY: the slot is in the ring, which the CPU maps and nobody else knows of yet.
+            unsafe { (slot as *mut u16).write_volatile(HSA_PACKET_TYPE_INVALID.into()) };
+        }
+        let (base_address, id) = (ring.address(), NEXT_ID.fetch_add(1, Relaxed));
+        let hsa_queue = hsa_queue_t {
+            r#type: queue_type,
+            features,
+            base_address,
+            doorbell_signal: doorbell,
+            size,
+            reserved1: 0,
+            id,
+        };
+        let fields =
+            amd_queue_t { hsa_queue, queue_properties: AMD_QUEUE_PROPERTIES_IS_PTR64, ..Default::default() };
+        let mut descriptor =
+            runtime.host_heap(Grain::Uncached, true)?.allocate(size_of_val(&fields) as u64)?;
+        descriptor.bytes_mut()?[..size_of_val(&fields)].copy_from_slice(bytemuck::bytes_of(&fields));
+        let address = descriptor.address();
+        runtime.queues.insert(address, Arc::new(AnyQueue::Soft { _descriptor: descriptor, _ring: ring }));
+        result.set(address)
+    }
+
+    fn hsa_queue_destroy(runtime: &Runtime, queue: Address) -> Result {
+        require(queue != 0)?;
+        runtime.queues.remove(queue).map(drop)
+    }
+
+    fn hsa_queue_inactivate(runtime: &Runtime, queue: Address) -> Result {
+        require(queue != 0)?;
+        match &*runtime.queues.get(queue)? {
+            AnyQueue::Hardware(HardwareQueue { queue, .. }) if queue.status().is_ok() => Ok(queue.stop()?),
+            _ => Ok(()),
+        }
+    }
+
+    fn hsa_amd_queue_set_priority(runtime: &Runtime, queue: Address, priority: u32) -> Result {
+        let entry = require(queue != 0).and(runtime.queues.get(queue))?;
+        let priority = given([Priority::Low, Priority::Normal, Priority::High].get(priority as usize))?;
+        Ok(entry.hardware()?.queue.set_priority(*priority)?)
+    }
+
+    fn hsa_amd_queue_cu_set_mask(runtime: &Runtime, queue: Address, bits: u32, mask: In<u32>) -> Result {
+        let entry = runtime.queues.get(queue)?;
+        let (mask, queue) = (require(bits.is_multiple_of(32)).and(mask.array(bits / 32))?, entry.hardware()?);
+        let is_chosen =
+            |&unit: &u32| bits == 0 || unit < bits && mask[unit as usize / 32] >> (unit % 32) & 1 != 0;
+        let chosen: Vec<_> =
+            (0..runtime.gpu(queue.agent)?.properties.compute_units).filter(is_chosen).collect();
+        let mut current = queue.compute_units.lock();
+        queue.queue.set_compute_units(chosen.iter().copied())?;
+        *current = chosen;
+        Ok(())
+    }
+
+    fn hsa_amd_queue_cu_get_mask(runtime: &Runtime, queue: Address, bits: u32, mask: Out<u32>) -> Result {
+        let entry = mask.check().and(runtime.queues.get(queue))?;
+        require(bits != 0 && bits.is_multiple_of(32))?;
+        let mut words = vec![0; bits as usize / 32];
+        for &unit in entry.hardware()?.compute_units.lock().iter().filter(|&&unit| unit < bits) {
+            words[unit as usize / 32] |= 1 << (unit % 32);
+        }
+        mask.set_all(&words)
+    }
+
+    fn hsa_amd_queue_get_info(runtime: &Runtime, queue: Address, attribute: u32, value: Value) -> Result {
+        let entry = runtime.queues.get(queue)?;
+        answer!(attribute, value, {
+            HSA_AMD_QUEUE_INFO_AGENT = 0 => entry.hardware()?.agent,
+            HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1 => entry.hardware()?.doorbell_register(),
+        })
+    }
+);

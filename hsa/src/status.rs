@@ -1,0 +1,124 @@
+//! `hsa_status_t`, and the guard around every call.
+
+use std::ffi::c_char;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use aqlrt::{Error, LaunchError, loader};
+
+use crate::ffi::{Out, given};
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(u32);
+
+pub type Result<T = ()> = std::result::Result<T, Status>;
+
+macro_rules! statuses {
+    ($($name:ident = $number:literal $(as $short:ident)? => $text:literal,)*) => {
+        impl Status {
+            $($(pub const $short: Self = Self($number);)?)*
+
+            fn text(self) -> Option<&'static str> {
+                match self.0 {
+                    $($number => Some(concat!(stringify!($name), ": ", $text, "\0")),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+statuses! {
+    HSA_STATUS_SUCCESS = 0 as SUCCESS => "The call succeeded.",
+    HSA_STATUS_INFO_BREAK = 1 => "A callback ended an iteration early.",
+    HSA_STATUS_ERROR = 0x1000 as ERROR => "The call failed or is not offered. AQLRT_HSA_LOG=1 shows why.",
+    HSA_STATUS_ERROR_INVALID_ARGUMENT = 0x1001 as INVALID_ARGUMENT => "An argument is null or out of range.",
+    HSA_STATUS_ERROR_INVALID_QUEUE_CREATION = 0x1002 as INVALID_QUEUE_CREATION => "There is no such kind of queue.",
+    HSA_STATUS_ERROR_INVALID_ALLOCATION = 0x1003 as INVALID_ALLOCATION => "No allocation has this address or size.",
+    HSA_STATUS_ERROR_INVALID_AGENT = 0x1004 as INVALID_AGENT => "The handle is not that of a suitable agent.",
+    HSA_STATUS_ERROR_INVALID_REGION = 0x1005 as INVALID_REGION => "The handle is not a region's.",
+    HSA_STATUS_ERROR_INVALID_SIGNAL = 0x1006 as INVALID_SIGNAL => "The handle is not that of a suitable signal.",
+    HSA_STATUS_ERROR_INVALID_QUEUE = 0x1007 as INVALID_QUEUE => "The pointer is not that of a suitable queue.",
+    HSA_STATUS_ERROR_OUT_OF_RESOURCES = 0x1008 as OUT_OF_RESOURCES => "Memory, a queue or a GPU cannot be had.",
+    HSA_STATUS_ERROR_INVALID_PACKET_FORMAT = 0x1009 as INVALID_PACKET_FORMAT => "A packet's type is unknown.",
+    HSA_STATUS_ERROR_RESOURCE_FREE = 0x100A as RESOURCE_FREE => "Something could not be released.",
+    HSA_STATUS_ERROR_NOT_INITIALIZED = 0x100B as NOT_INITIALIZED => "Call hsa_init first.",
+    HSA_STATUS_ERROR_REFCOUNT_OVERFLOW = 0x100C as REFCOUNT_OVERFLOW => "hsa_init was called too often.",
+    HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS = 0x100D as INCOMPATIBLE_ARGUMENTS => "The arguments do not fit together.",
+    HSA_STATUS_ERROR_INVALID_INDEX = 0x100E as INVALID_INDEX => "The index is out of range.",
+    HSA_STATUS_ERROR_INVALID_ISA = 0x100F as INVALID_ISA => "The instruction set is unknown or overtaxed.",
+    HSA_STATUS_ERROR_INVALID_CODE_OBJECT = 0x1010 as INVALID_CODE_OBJECT => "The code cannot be loaded or run.",
+    HSA_STATUS_ERROR_INVALID_EXECUTABLE = 0x1011 as INVALID_EXECUTABLE => "The handle is not an executable's.",
+    HSA_STATUS_ERROR_FROZEN_EXECUTABLE = 0x1012 as FROZEN_EXECUTABLE => "A frozen executable cannot be changed.",
+    HSA_STATUS_ERROR_INVALID_SYMBOL_NAME = 0x1013 as INVALID_SYMBOL_NAME => "No symbol has this name.",
+    HSA_STATUS_ERROR_VARIABLE_ALREADY_DEFINED = 0x1014 as VARIABLE_ALREADY_DEFINED => "A name is defined twice.",
+    HSA_STATUS_ERROR_VARIABLE_UNDEFINED = 0x1015 as VARIABLE_UNDEFINED => "The code uses an undefined name.",
+    HSA_STATUS_ERROR_EXCEPTION = 0x1016 as EXCEPTION => "A kernel trapped, aborted or raised an exception.",
+    HSA_STATUS_ERROR_INVALID_ISA_NAME = 0x1017 as INVALID_ISA_NAME => "No instruction set has this name.",
+    HSA_STATUS_ERROR_INVALID_CODE_SYMBOL = 0x1018 as INVALID_CODE_SYMBOL => "The handle is not a code symbol's.",
+    HSA_STATUS_ERROR_INVALID_EXECUTABLE_SYMBOL = 0x1019 as INVALID_EXECUTABLE_SYMBOL => "The handle is not a symbol's.",
+    HSA_STATUS_ERROR_INVALID_FILE = 0x1020 as INVALID_FILE => "The file cannot be read.",
+    HSA_STATUS_ERROR_INVALID_CODE_OBJECT_READER = 0x1021 as INVALID_READER => "The handle is not a reader's.",
+    HSA_STATUS_ERROR_INVALID_CACHE = 0x1022 as INVALID_CACHE => "The handle is not a cache's.",
+    HSA_STATUS_ERROR_INVALID_WAVEFRONT = 0x1023 as INVALID_WAVEFRONT => "The handle is not a wavefront's.",
+    HSA_STATUS_ERROR_INVALID_SIGNAL_GROUP = 0x1024 as INVALID_SIGNAL_GROUP => "The handle is not a signal group's.",
+    HSA_STATUS_ERROR_INVALID_RUNTIME_STATE = 0x1025 => "The runtime cannot be configured now.",
+    HSA_STATUS_ERROR_FATAL = 0x1026 as FATAL => "The GPU is lost to this process.",
+    HSA_STATUS_ERROR_INVALID_MEMORY_POOL = 40 as INVALID_MEMORY_POOL => "The handle is not that of a suitable pool.",
+    HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION = 41 as APERTURE_VIOLATION => "A kernel used an address that no memory has.",
+    HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION = 42 as ILLEGAL_INSTRUCTION => "A kernel ran an illegal instruction.",
+    HSA_STATUS_ERROR_MEMORY_FAULT = 43 => "A kernel touched memory that its GPU does not map.",
+    HSA_STATUS_CU_MASK_REDUCED = 44 => "Some of the compute units are closed to this process.",
+    HSA_STATUS_ERROR_OUT_OF_REGISTERS = 45 => "A workgroup needs more registers than there are.",
+    HSA_STATUS_ERROR_RESOURCE_BUSY = 46 => "Something else is using the resource.",
+}
+
+impl Status {
+    pub fn into_result(self) -> Result {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self) }
+    }
+
+    /// This status, for a cause that the log is to show.
+    #[cold]
+    pub fn because(self, cause: impl std::fmt::Display) -> Self {
+        if std::env::var_os("AQLRT_HSA_LOG").is_some_and(|value| !value.is_empty() && value != "0") {
+            complain(cause);
+        }
+        self
+    }
+}
+
+/// Prints a line on stderr, unless that is closed.
+pub fn complain(message: impl std::fmt::Display) {
+    _ = std::io::Write::write_all(&mut std::io::stderr(), format!("aqlrt: {message}\n").as_bytes());
+}
+
+impl From<Error> for Status {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let status = match &error {
+            Error::Load(loader::Error::UndefinedSymbol(_)) => Self::VARIABLE_UNDEFINED,
+            Error::Load(loader::Error::NoMatchingImage { .. }) => Self::INCOMPATIBLE_ARGUMENTS,
+            Error::Load(_) => Self::INVALID_CODE_OBJECT,
+            Error::InvalidArgument(_) => Self::INVALID_ARGUMENT,
+            Error::QueueDropped => Self::INVALID_QUEUE,
+            Error::Fault(fault) => crate::fault::status_of_call(fault),
+            Error::Launch { problem: LaunchError::ScratchRefused(_), .. }
+            | Error::Call(_)
+            | Error::Forked => Self::ERROR,
+            _ => Self::OUT_OF_RESOURCES,
+        };
+        status.because(error)
+    }
+}
+
+#[inline]
+pub fn guard(call: impl FnOnce() -> Result) -> Status {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Status::ERROR)).err().unwrap_or(Status::SUCCESS)
+}
+
+export! {
+    hsa_status_string(status: Status, text: Out<*const c_char>) -> Status {
+        guard(|| text.set(given(status.text())?.as_ptr().cast()))
+    }
+}
