@@ -10,6 +10,7 @@ use aqlrt::{Error, System};
 use kfd_sys::topology::{Directory, Gpu, Topology};
 
 use self::report::{GpuReport, Machine};
+use crate::gpu::software_list;
 use crate::output::{self, printable};
 
 #[derive(clap::Args)]
@@ -30,6 +31,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Some(folder) => from_copy(folder).with_context(|| printable(folder.display()).to_string())?,
         None => from_this_machine(arguments.open)?,
     };
+    machine.emulated = arguments.topology.is_none() && software_list().is_some();
     if machine.gpus.is_empty() {
         machine.problem.get_or_insert_with(|| Error::NoGpu.to_string());
     }

@@ -7,6 +7,8 @@ use serde::Serialize;
 pub struct Machine {
     pub gpus: Vec<GpuReport>,
     pub cpus: Vec<CpuReport>,
+    /// Whether these are software GPUs.
+    pub emulated: bool,
     /// Why there are no GPUs.
     pub problem: Option<String>,
     pub missing: Vec<String>,

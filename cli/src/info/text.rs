@@ -7,6 +7,9 @@ use super::report::{GpuReport, LinkReport, Machine};
 use crate::output::{counted, list};
 
 pub(super) fn write(out: &mut dyn Write, machine: &Machine) -> io::Result<()> {
+    if machine.emulated {
+        writeln!(out, "AQLRT_EMULATE is set, so this is a software machine.\n")?;
+    }
     if let Some(problem) = &machine.problem {
         writeln!(out, "no GPU: {problem}")?;
     }

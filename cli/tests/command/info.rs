@@ -29,9 +29,13 @@ fn gpus_come_with_memory_and_links() {
     );
 
     let text = aqlrt(&["info"]).env("AQLRT_EMULATE", machine).text();
-    for words in
-        ["GPU 1 (node 2): gfx1032", "0.5 GiB (536870912 bytes), small BAR", "to node 0: PCIe", "no atomics"]
-    {
+    for words in [
+        "software machine",
+        "GPU 1 (node 2): gfx1032",
+        "0.5 GiB (536870912 bytes), small BAR",
+        "to node 0: PCIe",
+        "no atomics",
+    ] {
         assert!(text.contains(words), "{text}");
     }
 }
