@@ -37,6 +37,8 @@ def run(context: Context) -> None:
 
     tools.apt("valgrind")
     valgrind = ["valgrind", "--error-exitcode=9", "--fair-sched=yes", "--leak-check=full"]
+    # Rust keeps the main thread's handle, and static hash tables, through pointers into their middles.
+    valgrind.append("--errors-for-leak-kinds=definite,indirect")
     result = tools.run(
         *valgrind, compile_c(context, EXAMPLE, *shared), KERNELS, env={"AQLRT_EMULATE": "no-driver"}
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import context as tools
 from .command import launch
 from .context import PROGRAMS, Argument, Context, expect
+from .rust_kernel import compile_crate
 
 SOURCES = PROGRAMS / "producers"
 CARGO_MANIFEST = f"""
@@ -90,27 +91,8 @@ def assembly(context: Context, target: str) -> None:
 
 
 def rust(context: Context, target: str) -> None:
-    version = tools.run("rustc", "--version").stdout.split()[1]
-    library = tools.conda(f"rust-src-{version}", f"rust-src={version}", dependencies=False)
     (context.work / "Cargo.toml").write_text(CARGO_MANIFEST)
-    # Building `core` takes most of the time, so the output is kept.
-    output = tools.CACHE / f"rust-kernel-{target}"
-    env = {
-        "__CARGO_TESTS_ONLY_SRC_ROOT": str(library / "lib/rustlib/src/rust/library"),
-        "CARGO_TARGET_DIR": str(output),
-        "RUSTC_BOOTSTRAP": "1",
-        "RUSTFLAGS": f"-Ctarget-cpu={target}",
-    }
-    tools.run(
-        "cargo",
-        "build",
-        "--release",
-        "-Zbuild-std=core",
-        "--target=amdgcn-amd-amdhsa",
-        cwd=context.work,
-        env=env,
-    )
-    code = output / "amdgcn-amd-amdhsa/release/saxpy.elf"
+    code = compile_crate(context.work, "saxpy", target)
     arguments = ["f32:0.5", f"in:f32:{listed(range(100))}", f"inout:f32:{listed([7] * 100)}", "u32:100"]
     results = launch(context, target, code, "saxpy", "--groups=2", "--group=64", *arguments)
     check(f"Rust on {target}", results, [x / 2 + 7 for x in range(100)])

@@ -322,6 +322,9 @@ fn peers(Bench { gpu, system, .. }: &Bench) -> Checked {
 fn trap(bench: &Bench) -> Checked {
     // SAFETY: the kernel touches nothing.
     match unsafe { bench.launch::<()>(&mut bench.gpu.stream()?, "trap", Grid::items(1, 1)?, ()) }?.wait() {
+        Err(Error::Fault(fault)) if fault.kind == FaultKind::Trap && fault.device_lost => {
+            Ok(Verdict::PassedWith("with this driver a trap ends the process's use of the GPU".into()))
+        }
         Err(Error::Fault(fault)) if fault.kind == FaultKind::Trap => {
             bench.add(&mut bench.gpu.stream()?, 1000)
         }
