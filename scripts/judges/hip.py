@@ -7,7 +7,7 @@ from . import context as tools
 from .clients import emulated, expect_scenarios, link_to_rocm
 from .context import PROGRAMS, Context, debian, device_libraries, expect, llvm
 
-ORDINARY = ["launch", "memory", "streams", "graph", "stack", "maths", "printf", "heap"]
+ORDINARY = ["launch", "memory", "streams", "graph", "backlog", "stack", "maths", "printf", "heap"]
 # What the process prints before it aborts.
 FATAL = {
     "assert": "assertion `value == 1' failed",

@@ -19,7 +19,8 @@ MACHINES = {
     "gfx942:small-bar": ORDINARY,
     "gfx1032:no-atomics": ORDINARY,
     "gfx1100:sdma=1": ORDINARY,
-    "gfx1100:sdma=0": ["add", "copies"],
+    "gfx1100:sdma=0": ["add", "copies", "backlog"],
+    "gfx942": ["backlog"],
     # On this driver ROCr installs an older trap handler, which halts at a debug trap to await a debugger.
     "gfx90a,driver=1.11": ["add", "copies", "scratch", "trap"],
     "gfx1032,driver=1.11": ["add", "copies", "scratch"],

@@ -1,7 +1,7 @@
 //! The AQL packet processor.
 //!
-//! It takes every freedom that HSA gives it, so that a runtime's wrong assumptions show: it fetches far
-//! ahead, frees a slot before the kernel has run, and runs overlapping dispatches newest first.
+//! It takes the freedoms that HSA gives it, so that a runtime's wrong assumptions show: it fetches far ahead,
+//! and runs overlapping dispatches newest first.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -301,12 +301,14 @@ impl AqlQueue {
     }
 
     /// Frees slots in order, and completes packets in any order.
+    ///
+    /// HSA would allow freeing a slot before its kernel ends, but cards do not: ROCr's `BlitKernel` reuses
+    /// kernel arguments as soon as the read index has passed.
     fn retire(&mut self, context: Context<'_>) -> Result<bool, Stop> {
         let mut progressed = false;
         for launched in self.launched.iter_mut() {
             let finished = launched.grid.as_ref().is_none_or(|grid| grid.is_finished());
-            let slot_in_use = !finished && launched.grid.as_ref().is_some_and(|grid| grid.reads_its_packet());
-            if launched.packet.index == self.read_index && !slot_in_use {
+            if launched.packet.index == self.read_index && finished {
                 launched.packet.free_slot(context)?;
                 self.read_index += 1;
                 context.pages.word(context.queue.read_pointer)?.store(self.read_index, Ordering::Release);

@@ -161,6 +161,5 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
         trap_handler: *context.device.trap_handler.lock(),
     };
     let launch = Launch::new(dispatch, &QueueBus::new(context))?;
-    let reads_its_packet = kernel.user_sgprs().contains(UserSgprs::DISPATCH_PTR);
-    Ok(Prepared::Ready(Arc::new(Grid::new(context, launch, scratch, reads_its_packet))))
+    Ok(Prepared::Ready(Arc::new(Grid::new(context, launch, scratch))))
 }

@@ -31,7 +31,6 @@ pub(super) struct Grid {
     launch: Launch,
     queue: QueueSpec,
     scratch: Option<Arc<ScratchRing>>,
-    reads_its_packet: bool,
     groups: u64,
     max_resident: u32,
     pool: Mutex<Pool>,
@@ -56,12 +55,7 @@ struct Resident {
 }
 
 impl Grid {
-    pub fn new(
-        context: Context<'_>,
-        launch: Launch,
-        scratch: Option<Arc<ScratchRing>>,
-        reads_its_packet: bool,
-    ) -> Self {
+    pub fn new(context: Context<'_>, launch: Launch, scratch: Option<Arc<ScratchRing>>) -> Self {
         let model = context.device.model;
         let wave_slots = model.compute_units * model.simds_per_unit() * model.waves_per_simd();
         Self {
@@ -73,7 +67,6 @@ impl Grid {
             launch,
             queue: *context.queue,
             scratch,
-            reads_its_packet,
             pool: Mutex::default(),
             turns: AtomicU64::new(0),
             active: AtomicBool::new(true),
@@ -83,11 +76,6 @@ impl Grid {
 
     pub fn uses_scratch(&self) -> bool {
         self.scratch.is_some()
-    }
-
-    /// Whether the kernel has the address of its packet, whose slot must then last as long as it runs.
-    pub fn reads_its_packet(&self) -> bool {
-        self.reads_its_packet
     }
 
     pub fn set_active(&self, active: bool) {

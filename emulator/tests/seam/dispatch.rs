@@ -51,15 +51,13 @@ fn a_missing_barrier_bit_lets_the_reader_overtake_the_writer() {
 }
 
 #[test]
-fn the_read_index_passes_a_running_kernel_unless_that_reads_its_packet() {
-    for (kernel, read_index, grid_read) in [("spin", 1, 0), ("spin_on_packet", 0, 64)] {
-        let bench = Bench::new("gfx1100");
-        let done = bench.start_spinning(bench.packet(kernel, 0));
-        assert_eq!((bench.queue.read_index(), done.value()), (read_index, 1));
-        bench.out.write(0, 1u32);
-        bench.client.await_value(done, 0);
-        assert_eq!((bench.queue.read_index(), bench.out.read::<u32>(8)), (1, grid_read));
-    }
+fn a_dispatch_keeps_its_slot_until_its_waves_have_ended() {
+    let bench = Bench::new("gfx1100");
+    let done = bench.start_spinning(bench.packet("spin_on_packet", 0));
+    assert_eq!((bench.queue.read_index(), done.value()), (0, 1));
+    bench.out.write(0, 1u32);
+    bench.client.await_value(done, 0);
+    assert_eq!((bench.queue.read_index(), bench.out.read::<u32>(8)), (1, 64));
 }
 
 #[test]

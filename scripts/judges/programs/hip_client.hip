@@ -44,6 +44,9 @@ __global__ void allocate(int *values) {
   free(memory);
 }
 
+struct Padded { int value, unused[127]; };
+__global__ void accumulate(long *total, Padded argument) { *total += argument.value; }
+
 __global__ void insist(int value) { assert(value == 1); }
 
 static int *upload() {
@@ -136,6 +139,17 @@ static void graph() {
   for (int i = 0; i < items; i++) EXPECT(out[i] == 36 * i);
 }
 
+// Enough launches to go round HIP's pool of kernel arguments several times.
+static void backlog() {
+  constexpr long launches = 20000;
+  long *total;
+  CALL(hipHostMalloc(&total, 8));
+  *total = 0;
+  for (int i = 1; i <= launches; i++) accumulate<<<1, 1>>>(total, Padded{i});
+  CALL(hipDeviceSynchronize());
+  EXPECT(*total == launches * (launches + 1) / 2);
+}
+
 static void stack() {
   const int expected[] = {0, 1, 1, 2, 3, 5, 8, 13, 21, 34};
   int *values = upload();
@@ -190,7 +204,7 @@ int main(int count, char **words) {
   const struct { const char *name; void (*run)(); } scenarios[] = {
       {"launch", launch}, {"memory", memory}, {"streams", streams},         {"graph", graph},
       {"stack", stack},   {"maths", maths},   {"printf", print},            {"heap", heap},
-      {"peers", peers},   {"fault", fault},   {"assert", failed_assertion},
+      {"peers", peers},   {"fault", fault},   {"assert", failed_assertion}, {"backlog", backlog},
   };
   for (int i = 0; i < items; i++) in[i] = i;
   for (int word = 1; word < count; word++)

@@ -46,6 +46,20 @@ static void copies(void) {
   EXPECT(!memcmp(pageable + 4001, from + 4009, 98));
 }
 
+// More copies than ROCr's own queue holds. Without SDMA each runs a kernel, whose arguments it keeps by slot.
+static void backlog(void) {
+  enum { COPIES = 300, PIECE = 16384 };
+  char *from = (char *)counting(COPIES * PIECE / 4, 0x01030507), *back = host(COPIES * PIECE);
+  char *first = vram(vram_pool, COPIES * PIECE), *second = vram(vram_pool, COPIES * PIECE);
+  await(copy(first, gpus[0], from, cpu, COPIES * PIECE, NULL));
+  hsa_signal_t done = pending();
+  hsa_signal_store_relaxed(done, COPIES);
+  for (int i = 0; i < COPIES; i++)
+    CALL(hsa_amd_memory_async_copy(second + i * PIECE, gpus[0], first + i * PIECE, gpus[0], PIECE, 0, NULL, done));
+  await(copy(back, cpu, second, gpus[0], COPIES * PIECE, &done));
+  EXPECT(!memcmp(back, from, COPIES * PIECE));
+}
+
 static void rectangle(void) {
   enum { PITCH = 256, SLICE = 16 * PITCH };
   char *from = (char *)counting(ITEMS, 0x01030507), *to = vram(vram_pool, BYTES), *back = host(BYTES);
@@ -142,6 +156,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
     {"add", add},         {"copies", copies},         {"rectangle", rectangle},   {"scratch", scratch},
     {"witness", witness}, {"timestamps", timestamps}, {"peers", peers},           {"debug-trap", debug_trap},
     {"trap", trap},       {"fault", fault},           {"bad-packet", bad_packet}, {"bad-doorbell", bad_doorbell},
+    {"backlog", backlog},
 };
 
 int main(int count, char **words) {
