@@ -18,7 +18,11 @@ static void launch_and_wait(void) {
 
 static void cycle_signal(void) { CALL(hsa_signal_destroy(pending())); }
 
-static void cycle_host_memory(void) { CALL(hsa_amd_memory_pool_free(vram(kernarg_pool, 4096))); }
+static void cycle_host_memory(void) {
+  void *memory = vram(kernarg_pool, 4096);
+  CALL(hsa_amd_agents_allow_access(1, gpus, NULL, memory));
+  CALL(hsa_amd_memory_pool_free(memory));
+}
 
 static void cycle_vram(void) { CALL(hsa_amd_memory_pool_free(vram(vram_pool, 4096))); }
 

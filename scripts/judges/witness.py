@@ -1,14 +1,15 @@
 """aqlrt says to the driver and firmware what ROCr says.
 
-Both run one job under the shim: start, allocate, load, dispatch with scratch, wait and stop. Their recordings
-are boiled down to named facts with no address in them. Each difference must be one that docs/hardware.md
-justifies.
+Both run one job under the shim: start, allocate, load, dispatch with scratch, wait and stop. A second job
+copies through SDMA. The recordings are boiled down to named facts with no address in them. Each difference
+must be one that docs/hardware.md justifies.
 """
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,13 @@ from .clients import emulated, first_target, hsa_client, hsa_kernels
 from .context import Context, expect
 
 ITEMS = 1024
-OTHER_MACHINES = ["gfx1032:small-bar", "gfx90a,driver=1.14", "gfx1201,driver=1.23", "gfx900", "gfx1103"]
+OTHER_MACHINES = [
+    "gfx1032:small-bar:no-atomics",
+    "gfx90a,driver=1.14",
+    "gfx1201,driver=1.23",
+    "gfx900",
+    "gfx1103",
+]
 
 # Structs, as a name for each 32-bit word. `@` starts a 64-bit address, of which only its presence counts;
 # `-` is a word that may differ.
@@ -41,6 +48,15 @@ DESCRIPTOR = (
     "scratch_bytes_high lane_bytes properties last_used last_used_high @inactive_signal . r50 r51 alt_last_used "
     "alt_last_used_high r54 r55 r56 r57 r58 r59 r60 r61 r62 r63"
 )
+# SDMA commands by operation. Time stamps, which only aqlrt writes unasked, are left out.
+SDMA = {
+    1: ("copy", "header count parameters @source . @target ."),
+    5: ("fence", "header @address . -"),
+    6: ("trap", "header -"),
+    8: ("poll", "header @address . value mask retries"),
+    10: ("atomic", "header @address . addend addend_high compare compare_high interval"),
+    17: ("cache", "header base control limit limit_high"),
+}
 SIZED_BUFFERS = ("queue descriptor", "end-of-pipe buffer", "save area", "event page", "scratch")
 SET_UP = (
     "GET_VERSION",
@@ -117,6 +133,21 @@ def read_facts(recording: Path) -> Facts:
     return facts
 
 
+def read_copy_facts(recording: Path) -> Facts:
+    """The encoding of each kind of SDMA command, and each queue's order of kinds with no repeats."""
+    facts: Facts = defaultdict(set)
+    orders = defaultdict(list)
+    for line in map(json.loads, recording.read_text().splitlines()):
+        if line["kind"] == "sdma" and line["words"][0] & 0xFF in SDMA:
+            kind, layout = SDMA[line["words"][0] & 0xFF]
+            orders[line["queue"]].append(f"{kind}:{line['words'][0]:x}")
+            for name, value in fields(f"SDMA {kind}", layout, line["words"]):
+                facts[name].add(value)
+    commands = " ".join(kind for order in orders.values() for kind, _ in groupby(order))
+    facts["SDMA submissions"] = {submission.strip() for submission in commands.split("trap:6")}
+    return facts
+
+
 def compare(context: Context, machine: str) -> list[str]:
     """The differences that nothing justifies."""
     code = hsa_kernels(context, first_target(machine))
@@ -129,7 +160,15 @@ def compare(context: Context, machine: str) -> list[str]:
     )
 
     rocr, aqlrt = read_facts(theirs), read_facts(ours)
-    for needed in ("dispatch private", "descriptor with scratch tmpring_size", "invalidation commands"):
+    for hsa, facts in (("system", rocr), ("aqlrt", aqlrt)):
+        emulated(context, machine, hsa_client(context), code, "add", hsa=hsa, record=ours)
+        facts.update(read_copy_facts(ours))
+    for needed in (
+        "SDMA copy count",
+        "dispatch private",
+        "descriptor with scratch tmpring_size",
+        "invalidation commands",
+    ):
         expect(rocr[needed], f"ROCr's recording on {machine} has no {needed}")
     names = sorted(rocr.keys() | aqlrt.keys())
     different = [name for name in names if rocr[name] != aqlrt[name]]
