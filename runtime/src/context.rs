@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 
 use crate::buffer::Pool;
 use crate::driver::Kind;
-use crate::stream::{Compute, Lane};
+use crate::queue::Client;
+use crate::stream::{Compute, Lane, MakeEngine};
 use crate::sync::{Mutex, lock};
 use crate::system::{Connection, OpenGpu};
 use crate::{QueueOptions, Result};
@@ -63,24 +64,31 @@ pub(crate) struct Helpers {
 impl Helpers {
     /// The stream for work that the host waits for. Nothing put on it may depend on unfinished work.
     pub fn prompt<R>(&self, work: impl FnOnce(&mut Lane<Compute>) -> Result<R>) -> Result<R> {
-        self.with(&self.prompt, work)
+        self.with(&self.prompt, Compute::new, work)
     }
 
     /// The stream for work that this GPU must do after the user's, on behalf of another engine or GPU.
     pub fn relay<R>(&self, work: impl FnOnce(&mut Lane<Compute>) -> Result<R>) -> Result<R> {
-        self.with(&self.relay, work)
+        self.with(&self.relay, Compute::small, work)
+    }
+
+    /// Gives up the prompt stream if it is idle. A program that loads its code and then makes a stream thus needs
+    /// one queue, and each pins tens of megabytes.
+    pub fn give_up_prompt(&self) -> Option<Lane<Compute>> {
+        self.prompt.try_lock().ok()?.take_if(|lane| lane.check().is_ok() && lane.timeline().is_idle())
     }
 
     fn with<R>(
         &self,
         place: &Mutex<Option<Lane<Compute>>>,
+        make_engine: MakeEngine<Compute>,
         work: impl FnOnce(&mut Lane<Compute>) -> Result<R>,
     ) -> Result<R> {
         let mut place = lock(place);
         place.take_if(|lane| lane.check().is_err()).into_iter().for_each(Lane::dispose);
         match &mut *place {
             Some(lane) => work(lane),
-            None => work(place.insert(Lane::new(&self.context, &QueueOptions::default(), Compute::small)?)),
+            None => work(place.insert(Lane::new(&self.context, &QueueOptions::default(), make_engine)?)),
         }
     }
 }

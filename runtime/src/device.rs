@@ -9,7 +9,7 @@ use kfd_sys::topology::Gpu;
 use crate::context::{Context, Helpers};
 use crate::error::invalid;
 use crate::fork::LeakInChild;
-use crate::{Result, System};
+use crate::{Error, Result, System};
 
 /// An open GPU. Clones are cheap and share it, as does opening it again.
 ///
@@ -25,6 +25,15 @@ impl Device {
     /// Opens a GPU of the process's [`System`] by index. It never falls back to a software GPU.
     pub fn open(index: usize) -> Result<Self> {
         System::current()?.device(index)
+    }
+
+    /// How many indices [`open`](Self::open) knows: 0 on a machine with no driver. A GPU that this user may not
+    /// open counts, so that trying gives the cure.
+    pub fn count() -> Result<usize> {
+        match System::current() {
+            Err(Error::NoDriver) => Ok(0),
+            system => system?.device_count(),
+        }
     }
 
     /// Opens a GPU by UUID (`GPU-` and 16 hex digits) or PCI address (`0000:03:00.0`).

@@ -47,6 +47,7 @@ fn the_environment_chooses_the_gpus_and_the_code() {
         let gpu = Device::open(0).unwrap();
         let module = gpu.load(include_bytes!("kernels/tests-gfx1030.hsaco")).unwrap();
         assert_eq!([gpu.target(), module.target()].map(|target| target.to_string()), ["gfx1032", "gfx1030"]);
+        assert_eq!(Device::count().unwrap(), 1);
         assert!(matches!(Device::open(1), Err(Error::NoSuchGpu { .. })));
         assert_eq!(Device::find(&gpu.properties().pci_address()).unwrap().index(), 0);
     });

@@ -18,7 +18,6 @@ pub struct Args {
     /// The values, each at its offset in the segment.
     bytes: Vec<u8>,
     indirect: Vec<OwnedRegion>,
-    buffers_changed: bool,
 }
 
 #[derive(Clone)]
@@ -37,7 +36,7 @@ impl Kernel {
     pub fn args(&self) -> Args {
         let end = self.params().iter().map(|parameter| parameter.offset() + parameter.size()).max();
         let (slots, bytes) = (vec![Slot::Unset; self.params().len()], vec![0; end.unwrap_or(0)]);
-        Args { kernel: self.clone(), slots, bytes, indirect: Vec::new(), buffers_changed: true }
+        Args { kernel: self.clone(), slots, bytes, indirect: Vec::new() }
     }
 }
 
@@ -91,21 +90,18 @@ impl Args {
         }
         self.bytes.copy_from_slice(&block[..expected]);
         self.slots.fill(Slot::Packed);
-        self.buffers_changed = true;
         Ok(())
     }
 
     /// Keeps and orders a buffer that the kernel reaches through a pointer inside a value or another buffer.
     pub fn uses(&mut self, memory: &impl Memory, access: Access) {
         self.indirect.push(memory.region().with(access).to_owned());
-        self.buffers_changed = true;
     }
 
     /// Unsets every argument and lets go of every buffer.
     pub fn clear(&mut self) {
         self.slots.fill(Slot::Unset);
         self.indirect.clear();
-        self.buffers_changed = true;
     }
 
     fn set(&mut self, index: usize, shape: Shape, value: Value<'_>) -> Result<()> {
@@ -120,7 +116,6 @@ impl Args {
 
     /// Sets an argument that is known to fit.
     pub(super) fn store(&mut self, index: usize, value: Value<'_>) {
-        self.buffers_changed |= matches!(value, Value::Memory(_) | Value::Address(_));
         self.slots[index] = match value {
             Value::Bytes(bytes) => {
                 self.bytes[self.kernel.params()[index].offset()..][..bytes.len()].copy_from_slice(bytes);
@@ -130,11 +125,6 @@ impl Args {
             Value::Address(address) => Slot::Address(address),
             Value::Local(bytes) => Slot::Local(bytes),
         };
-    }
-
-    /// Whether the set of buffers may have changed since the last call.
-    pub(crate) fn take_buffers_changed(&mut self) -> bool {
-        std::mem::take(&mut self.buffers_changed)
     }
 }
 

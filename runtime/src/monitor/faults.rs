@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use kfd_sys::PAGE_SIZE;
-use kfd_sys::ioctl::{KFD_HW_EXCEPTION_ECC, kfd_hsa_hw_exception_data, kfd_hsa_memory_exception_data};
+use kfd_sys::ioctl::{
+    KFD_HW_EXCEPTION_ECC, kfd_event_data, kfd_hsa_hw_exception_data, kfd_hsa_memory_exception_data,
+};
 
 use super::Monitor;
 use crate::driver::{Tripwire, Vm};
@@ -19,6 +21,9 @@ impl Monitor {
         let queues = lock(&self.queues);
         for queue in queues.iter().filter(|queue| queue.is_running()) {
             if let Err(kind) = queue.serve() {
+                if kind == FaultKind::BadAddress && self.page_fault_follows() {
+                    return;
+                }
                 let error = self.describe(&queue.vm, kind, None, std::slice::from_ref(queue), false);
                 self.stop(&queues, queue, error);
             }
@@ -30,6 +35,13 @@ impl Monitor {
         while let Some((queue, error)) = doomed() {
             self.stop(&queues, queue, error);
         }
+    }
+
+    /// A wave that faults on a page may also trap, and its report can overtake the driver's, which has the address.
+    fn page_fault_follows(&self) -> bool {
+        const PATIENCE_MS: u32 = 200;
+        let event = kfd_event_data { event_id: self.events.page_fault, ..Default::default() };
+        self.driver.kfd.wait_any(&mut [event], PATIENCE_MS).unwrap_or(false)
     }
 
     /// Waiters learn of the failure only once the queue runs nothing, since they then free its memory.

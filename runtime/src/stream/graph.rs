@@ -33,6 +33,26 @@ struct Launch {
     grid: Grid,
     args: Args,
     is_changed: bool,
+    /// The addresses of the blocks that `args` had at the last build, with their access.
+    blocks: Vec<(usize, Access)>,
+}
+
+impl Launch {
+    /// Says whether its buffers are others than the last time.
+    fn update_blocks(&mut self) -> Result<bool> {
+        let (mut count, mut differs) = (0, false);
+        self.kernel.regions(&self.args, |region| {
+            let block = (Arc::as_ptr(region.lease.block()).addr(), region.access);
+            if self.blocks.get(count) != Some(&block) {
+                self.blocks.truncate(count);
+                self.blocks.push(block);
+                differs = true;
+            }
+            count += 1;
+            Ok(())
+        })?;
+        Ok(differs | (self.blocks.drain(count..).len() > 0))
+    }
 }
 
 struct Built {
@@ -57,7 +77,13 @@ impl Graph {
     /// Adds a launch, and checks it. [`TypedKernel::bind`](crate::TypedKernel::bind) makes `args` of a tuple.
     pub fn push(&mut self, kernel: &Kernel, grid: Grid, args: Args) -> Result<Node> {
         kernel.check(&kernel.code().context()?.vm, &grid, &args)?;
-        self.launches.push(Launch { kernel: kernel.clone(), grid, args, is_changed: false });
+        self.launches.push(Launch {
+            kernel: kernel.clone(),
+            grid,
+            args,
+            is_changed: false,
+            blocks: Vec::new(),
+        });
         self.built = None;
         Ok(Node(self.launches.len() - 1))
     }
@@ -110,14 +136,14 @@ impl Graph {
         if !stale.is_empty() {
             let (base, segments) = (built.kernargs.address(), built.kernargs.write()?);
             for index in stale {
-                let Launch { kernel, grid, args, .. } = &mut self.launches[index];
+                buffers_changed |= self.launches[index].update_blocks()?;
+                let Launch { kernel, grid, args, .. } = &self.launches[index];
                 let (sizes, offset) = (kernel.check(&lane.context.vm, grid, args)?, built.offsets[index]);
                 let segment = &mut segments[offset..offset + kernel.info().kernarg().size()];
                 kernel.write_kernargs(segment, &kernel.hidden(grid, &sizes, queue), grid, args);
                 built.packets[index] = kernel.packet(grid, &sizes, base + offset as u64);
                 built.is_untracked |= args.is_untracked();
                 built.scratch = built.scratch.max((sizes.wave_scratch, index));
-                buffers_changed |= args.take_buffers_changed();
             }
         }
         if buffers_changed {

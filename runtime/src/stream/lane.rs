@@ -13,6 +13,8 @@ use crate::queue::Client;
 use crate::sync::lock;
 use crate::{Access, QueueOptions, Result};
 
+pub(crate) type MakeEngine<E> = fn(&Context, &Arc<dyn Client>, &QueueOptions) -> Result<E>;
+
 pub(crate) struct Lane<E> {
     pub(super) engine: E,
     pub(super) order: Order,
@@ -22,11 +24,7 @@ pub(crate) struct Lane<E> {
 }
 
 impl<E: Engine> Lane<E> {
-    pub fn new(
-        context: &Arc<Context>,
-        options: &QueueOptions,
-        make_engine: fn(&Context, &Arc<dyn Client>, &QueueOptions) -> Result<E>,
-    ) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, options: &QueueOptions, make_engine: MakeEngine<E>) -> Result<Self> {
         let profiler = Profiler::new(context, options.profiling)?;
         let options = if profiler.is_some() { options.clone().profiling() } else { options.clone() };
         let timeline = Timeline::take(context)?;
@@ -104,7 +102,9 @@ impl<E: Engine> Lane<E> {
         }
         self.begin()?;
         self.order.follow(timeline, sequence)?;
-        self.push_waits()
+        self.push_waits()?;
+        self.order.last_untracked = self.order.open - u64::from(!self.engine.is_open(&self.order));
+        Ok(())
     }
 
     /// Orders the stream's later work after every use of a block.

@@ -28,7 +28,7 @@ pub use self::copying::Copying;
 pub use self::engine::Engine;
 pub use self::fence::{Fence, FenceFuture};
 pub use self::graph::{Graph, Node};
-pub(crate) use self::lane::Lane;
+pub(crate) use self::lane::{Lane, MakeEngine};
 pub use self::profile::Span;
 pub(crate) use self::timeline::{Epilogue, SpareTimelines, Timeline};
 pub(crate) use self::trace::Trace;
@@ -65,7 +65,8 @@ pub type CopyStream = Stream<Copying>;
 impl Device {
     /// A stream for launches and copies. It takes a hardware queue and tens of megabytes, so keep it.
     pub fn stream(&self) -> Result<Stream> {
-        self.stream_with(&QueueOptions::default())
+        let spare = self.helpers()?.give_up_prompt();
+        spare.map_or_else(|| self.stream_with(&QueueOptions::default()), |lane| Ok(Stream::new(lane)))
     }
 
     /// A stream with a priority, a share of the compute units or time stamps.
@@ -119,8 +120,8 @@ impl<E: Engine> Stream<E> {
         self.lane.get_mut()?.write(bytemuck::cast_slice(source), destination.region())
     }
 
-    /// The elements, once the work that writes them has finished. It waits for nothing else, and a fault
-    /// in that work arrives here.
+    /// The elements, once the work that writes them has finished. It waits for nothing else, unless this
+    /// stream has unfinished launches with untracked pointers. A fault in that work arrives here.
     pub fn download<M: Memory>(&mut self, source: &M) -> Result<Vec<M::Element>> {
         let bytes = source.region().bytes;
         let mut elements =

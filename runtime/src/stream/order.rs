@@ -29,6 +29,8 @@ pub struct Order {
     pub(super) release: Scope,
     /// Whether this stream's engine works outside its GPU's cache.
     pub(super) bypasses_cache: bool,
+    /// The last submission that may write, or wait for writes, that no buffer has a record of.
+    pub(super) last_untracked: u64,
 }
 
 impl Order {
@@ -44,6 +46,7 @@ impl Order {
             acquire: Scope::System,
             release: Scope::Agent,
             bypasses_cache: false,
+            last_untracked: 0,
             timeline,
         }
     }
@@ -52,7 +55,8 @@ impl Order {
     /// has used, that is one comparison.
     #[inline]
     pub(super) fn prepare(&mut self, region: Region<'_>) -> Result<()> {
-        if region.lease.block().usage.is_only_for(&self.timeline) {
+        // A copy stream may have inherited its timeline from a stream whose writes are still cached.
+        if region.lease.block().usage.is_only_for(&self.timeline) && !self.bypasses_cache {
             Ok(())
         } else {
             self.prepare_shared(region)
@@ -151,7 +155,7 @@ impl Order {
     /// For a launch that may touch any memory.
     #[inline]
     pub(super) fn widen_fences(&mut self) {
-        (self.acquire, self.release) = (Scope::System, Scope::System);
+        (self.acquire, self.release, self.last_untracked) = (Scope::System, Scope::System, self.open);
     }
 
     /// Whether the open submission has a signal to end with.

@@ -119,14 +119,14 @@ impl<E: Engine> Lane<E> {
         Ok(self.finish())
     }
 
-    /// Copies into pageable memory. It waits for the work that writes the source, and for no other.
+    /// Copies into pageable memory. It waits for the work that may write the source, and for no other.
     pub fn read(&mut self, source: Region<'_>, destination: &mut [u8]) -> Result<()> {
         self.check()?;
         let (timeline, last) = (&self.order.timeline, self.order.open - 1);
         let mut writers = source.lease.block().usage.entries();
         let is_last_writer =
             writers.any(|entry| std::ptr::eq(&**entry.timeline, &**timeline) && entry.last_write() >= last);
-        if is_last_writer || timeline.is_done(last) && !self.engine.is_open(&self.order) {
+        if is_last_writer || timeline.is_done(last) || !timeline.is_done(self.order.last_untracked) {
             return self.read_in_order(source, destination);
         }
         source.lease.wait(Access::Read)?;

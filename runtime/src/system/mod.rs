@@ -88,6 +88,11 @@ impl System {
         Ok(self.0.get()?.listing.survey())
     }
 
+    /// How many indices [`device`](Self::device) knows.
+    pub fn device_count(&self) -> Result<usize> {
+        Ok(self.0.get()?.listing.usable().count())
+    }
+
     /// Opens a GPU by its index among the usable ones. It touches no later GPU.
     pub fn device(&self, index: usize) -> Result<Device> {
         self.open(&index.to_string(), |position, _| position == index)

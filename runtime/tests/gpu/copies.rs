@@ -137,3 +137,17 @@ fn a_kernels_cached_writes_are_flushed_for_a_copy_engine() {
         assert_eq!([1, 2].map(&mut packets_for_one_count), [2, 1]);
     });
 }
+
+#[test]
+fn a_copy_stream_flushes_what_a_dropped_stream_left_cached() {
+    on_gpu("gfx90a", |gpu, machine| {
+        let (count, mut stream) = (kernel::<(Out<u32>,)>(gpu, "count"), gpu.stream().unwrap());
+        let mut counter = stream.zeros(1).unwrap();
+        unsafe { stream.launch(&count, one(), (&mut counter,)) }.unwrap();
+        stream.close().unwrap();
+        let system_releases = || machine.counters().release_fences[hsa::Scope::System as usize];
+        let before = system_releases();
+        assert_eq!(gpu.copy_stream().unwrap().download(&counter).unwrap(), [1]);
+        assert_eq!(system_releases(), before + 1);
+    });
+}

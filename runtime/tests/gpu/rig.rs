@@ -1,11 +1,10 @@
 //! Machines to test on, and kernels that several tests use.
 
 use std::fmt::Debug;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use aqlrt::hsa::RawMemory;
 use aqlrt::software::Machine;
 use aqlrt::*;
 
@@ -81,13 +80,13 @@ pub fn fault(result: Result<impl Debug>) -> Arc<Fault> {
 
 /// Holds kernels back until the host opens it.
 pub struct Gate {
-    flag: RawMemory,
-    pub kernel: TypedKernel<(Address, Out<u32>)>,
+    flag: Pinned<u32>,
+    kernel: TypedKernel<(In<u32>, Out<u32>)>,
 }
 
 impl Gate {
     pub fn new(gpu: &Device) -> Self {
-        Self { flag: gpu.host_memory(4).unwrap(), kernel: kernel(gpu, "await_flag") }
+        Self { flag: gpu.pinned(1).unwrap(), kernel: kernel(gpu, "await_flag") }
     }
 
     pub fn address(&self) -> u64 {
@@ -96,11 +95,11 @@ impl Gate {
 
     /// Launches a kernel that adds 1 to the first element once the gate is open.
     pub fn stall(&self, stream: &mut Stream, out: &mut impl MemoryMut<Element = u32>) -> Fence {
-        unsafe { stream.launch(&self.kernel, one(), (Address(self.address()), out)) }.unwrap()
+        unsafe { stream.launch(&self.kernel, one(), (&self.flag, out)) }.unwrap()
     }
 
     pub fn open(&self) {
-        self.flag.atomics().unwrap()[0].store(1, Ordering::Release);
+        unsafe { AtomicU32::from_ptr(self.address() as *mut u32) }.store(1, Ordering::Release);
     }
 }
 

@@ -252,3 +252,56 @@ fn fences_are_system_wide_only_where_the_host_is_involved() {
         assert_eq!(on_host, [0, 10, 9, 1]);
     });
 }
+
+#[test]
+fn a_download_follows_untracked_writes_and_explicit_waits() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (mut writer, mut reader) = (gpu.stream().unwrap(), gpu.stream().unwrap());
+        let (untracked, buffer) =
+            (kernel::<(Address, Address)>(gpu, "await_flag"), writer.zeros::<u32>(1).unwrap());
+        for expected in [1, 2] {
+            let gate = Gate::new(gpu);
+            let fence = unsafe {
+                writer.launch(&untracked, one(), (Address(gate.address()), Address(buffer.address())))
+            };
+            reader.wait_for(&fence.unwrap()).unwrap();
+            std::thread::scope(|scope| {
+                scope.spawn(|| (std::thread::sleep(MOMENT), gate.open()));
+                let stream = if expected == 1 { &mut writer } else { &mut reader };
+                assert_eq!(stream.download(&buffer).unwrap(), [expected]);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_graph_tracks_the_buffers_of_an_argument_list_that_is_swapped_in() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (gate, count, mut stream) =
+            (Gate::new(gpu), kernel::<(Out<u32>,)>(gpu, "count"), gpu.stream().unwrap());
+        let (mut counters, mut graphs) =
+            ([0; 2].map(|_| gpu.pinned::<u32>(1).unwrap()), [Graph::new(), Graph::new()]);
+        let nodes = [0, 1]
+            .map(|index| graphs[index].push(&count, one(), count.bind((&mut counters[index],))).unwrap());
+        graphs.iter_mut().for_each(|graph| _ = unsafe { stream.replay(graph) }.unwrap());
+        let [first, second] = &mut graphs;
+        std::mem::swap(first.args_mut(nodes[0]).unwrap(), second.args_mut(nodes[1]).unwrap());
+
+        let mut stalled = stream.zeros(1).unwrap();
+        gate.stall(&mut stream, &mut stalled);
+        unsafe { stream.replay(first) }.unwrap();
+        assert_eq!(counters[0].read().unwrap(), [1]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| (std::thread::sleep(MOMENT), gate.open()));
+            assert_eq!(counters[1].read().unwrap(), [2]);
+        });
+    });
+}
+
+#[test]
+fn loading_and_then_making_a_stream_takes_one_queue() {
+    on_gpu("gfx1100", |gpu, machine| {
+        let (_module, _stream) = (gpu.load(TESTS).unwrap(), gpu.stream().unwrap());
+        assert_eq!(machine.counters().live_queues, 1);
+    });
+}
