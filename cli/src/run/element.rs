@@ -45,6 +45,18 @@ const ELEMENTS: [Element; 12] = [
     element!(f64, Some("f8"), |text| float(text, f64::is_infinite)),
 ];
 
+const OPENCL_NAMES: [(&str, &str); 9] = [
+    ("short", "i16"),
+    ("ushort", "u16"),
+    ("int", "i32"),
+    ("uint", "u32"),
+    ("long", "i64"),
+    ("ulong", "u64"),
+    ("half", "f16"),
+    ("float", "f32"),
+    ("double", "f64"),
+];
+
 fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
     let value =
         text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| i128::from_str_radix(digits, 16));
@@ -68,6 +80,15 @@ impl Element {
         // A boolean is a byte that is 0 or 1.
         let code = if code == "b1" { "u1" } else { code };
         ELEMENTS.into_iter().find(|element| element.numpy == Some(code))
+    }
+
+    /// The type that OpenCL C's `name` should be given as, if this one would be misread as it.
+    /// Single bytes stand for anything, and the sign of an integer is let pass.
+    pub fn misread_as(self, name: &str) -> Option<Self> {
+        let scalar = name.trim_end_matches(|c: char| c == '*' || c.is_ascii_digit());
+        let wanted = Self::from_name(OPENCL_NAMES.iter().find(|names| names.0 == scalar)?.1).ok()?;
+        let class = |element: Self| element.name.replace('u', "i");
+        (self.size > 1 && class(self) != class(wanted)).then_some(wanted)
     }
 
     /// The bytes of comma-separated values.

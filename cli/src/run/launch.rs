@@ -34,10 +34,18 @@ pub fn launch<'a>(
         operands.len()
     );
 
+    for (index, (operand, parameter)) in operands.iter().zip(kernel.params()).enumerate() {
+        if let (Some(given), Some(declared)) = (operand.element(), parameter.type_name())
+            && let Some(wanted) = given.misread_as(declared)
+        {
+            bail!("argument {index} is {declared}, got {}; give it as {}", given.name, wanted.name);
+        }
+    }
+
     let mut stream = device.stream()?;
     let place = |operand: &'a Operand| {
         Ok(match operand {
-            Operand::Value { bytes, alignment } => Placed::Value { bytes, alignment: *alignment },
+            Operand::Value { bytes, widest } => Placed::Value { bytes, alignment: widest.size },
             Operand::Buffer { shape, contents, is_result } => {
                 let buffer = match contents.bytes() {
                     Some(bytes) => stream.upload(bytes)?,

@@ -67,10 +67,10 @@ impl Contents {
 }
 
 pub enum Operand {
-    /// `alignment` is that of its widest field.
+    /// `widest` is the type of its widest field.
     Value {
         bytes: Vec<u8>,
-        alignment: usize,
+        widest: Element,
     },
     Buffer {
         shape: Shape,
@@ -106,6 +106,14 @@ impl Operand {
         })
     }
 
+    pub fn element(&self) -> Option<Element> {
+        match self {
+            Self::Value { widest, .. } => Some(*widest),
+            Self::Buffer { shape, .. } => Some(shape.element),
+            Self::Local(_) | Self::Null => None,
+        }
+    }
+
     pub fn is_result(&self) -> bool {
         matches!(self, Self::Buffer { is_result: true, .. })
     }
@@ -118,15 +126,16 @@ fn parse_values(text: &str) -> anyhow::Result<(Element, Vec<u8>)> {
 }
 
 fn parse_fields(text: &str) -> anyhow::Result<Operand> {
-    let (mut bytes, mut alignment) = (Vec::new(), 1);
-    for field in text.split('/') {
+    let mut fields = text.split('/');
+    let (mut widest, mut bytes) = parse_values(fields.next().unwrap_or_default())?;
+    for field in fields {
         let (element, values) = parse_values(field)?;
         bytes.resize(bytes.len().next_multiple_of(element.size), 0);
         bytes.extend(values);
-        alignment = alignment.max(element.size);
+        widest = std::cmp::max_by_key(widest, element, |element| element.size);
     }
-    bytes.resize(bytes.len().next_multiple_of(alignment), 0);
-    Ok(Operand::Value { bytes, alignment })
+    bytes.resize(bytes.len().next_multiple_of(widest.size), 0);
+    Ok(Operand::Value { bytes, widest })
 }
 
 fn parse_shape(text: &str) -> anyhow::Result<Shape> {

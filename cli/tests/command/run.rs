@@ -130,6 +130,17 @@ fn wrong_arguments_are_refused_with_the_numbers() {
 }
 
 #[test]
+fn types_are_checked_where_the_metadata_names_them() {
+    let add = |a: &str, b: &str| {
+        let kernels = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/selftest.bundle");
+        aqlrt(&["run", kernels, "add", a, b, "out:u32:1"])
+    };
+    add("in:u32:1", "in:f32:2").fails_with(&["argument 1 is uint*, got f32; give it as u32"]);
+    add("in:i64:1", "in:u32:2").fails_with(&["argument 0 is uint*, got i64"]);
+    assert_eq!(add("in:u8:1,1,0,0", "in:i32:2").text(), "259\n");
+}
+
+#[test]
 fn a_kernel_that_faults_or_never_ends_fails_the_command() {
     run("shape null").fails_with(&["fault", "shape"]);
     run("wait_for_flag in:i32:0 --timeout 0.1").fails_with(&["has not finished after 100ms"]);
