@@ -312,13 +312,13 @@ impl Kfd {
         Ok(self.call_plain(args)?.handle)
     }
 
-    /// `AMDKFD_IOC_RESET_EVENT`.
-    pub fn reset_event(&self, event_id: u32) -> Result {
-        self.call_plain(kfd_ioctl_reset_event_args { event_id, pad: 0 }).map(drop)
+    /// `AMDKFD_IOC_DESTROY_EVENT`.
+    pub fn destroy_event(&self, event_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_destroy_event_args { event_id, pad: 0 }).map(drop)
     }
 
     /// `AMDKFD_IOC_CREATE_EVENT`. A signal event resets itself when it wakes a waiter; any other stays set
-    /// until it is reset. `event_page` is the event page's handle in the process's first call, and 0 ever after.
+    /// for good. `event_page` is the event page's handle in the process's first call, and 0 ever after.
     pub fn create_event(&self, event_type: u32, event_page: u64) -> Result<kfd_ioctl_create_event_args> {
         self.call_plain(kfd_ioctl_create_event_args {
             event_page_offset: event_page,

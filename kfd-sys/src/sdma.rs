@@ -25,6 +25,11 @@ pub struct Traits {
     pub behind_caches: bool,
     /// How often a [`poll`] must be sent. One alone may end early on the first gfx9 chips.
     pub poll_repeats: usize,
+    /// Whether user queues work at all. ROCr's `GpuAgent::InitDma` leaves out gfx1013.
+    pub is_usable: bool,
+    /// The engine that a queue for copies in any direction must ask for. The first engine of gfx90a can only
+    /// copy from the host (`GpuAgent::DmaCopyOnEngine`).
+    pub engine: Option<u32>,
 }
 
 impl Traits {
@@ -35,6 +40,8 @@ impl Traits {
             max_copy_bytes: if packed == 90010 || packed >= 100300 { 0x3FFF_FFE0 } else { 0x3F_FFE0 },
             min_submission_words: if matches!(packed, 90000..=90004 | 90012) { 64 } else { 0 },
             behind_caches: gfx.major >= 10,
+            is_usable: packed != 100103,
+            engine: (packed == 90010).then_some(1),
             poll_repeats: if packed < 90100 && packed != 90010 { 2 } else { 1 },
         }
     }

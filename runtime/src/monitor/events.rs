@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use kfd_sys::Errno;
 use kfd_sys::ioctl::*;
+use kfd_sys::{CallError, Errno, Kfd};
 
 use crate::Result;
-use crate::driver::{Allocation, Kind, Purpose, Vm, other_runtime_if};
-use crate::sync::lock;
+use crate::driver::{Allocation, Kind, Purpose, Vm, insist, other_runtime_if};
+use crate::sync::{AtomicU32, Ordering, lock};
 
 /// What a signal needs in order to interrupt the host.
 #[derive(Clone, Copy, Debug)]
@@ -21,9 +21,30 @@ pub(crate) struct Events {
     pub signal: Event,
     /// Fired when a queue stalls or fails, and to alert the monitor.
     pub service: Event,
-    /// These two stay set until they are reset, so that one cannot slip between two waits.
-    pub page_fault: u32,
-    pub reset: u32,
+    pub page_fault: Alarm,
+    pub reset: Alarm,
+}
+
+/// An event that stays set once it has fired. One that reset itself would be lost if it fired while the monitor
+/// was returning from a wait that another had ended.
+pub(crate) struct Alarm {
+    event_type: u32,
+    id: AtomicU32,
+}
+
+impl Alarm {
+    pub(super) fn id(&self) -> u32 {
+        self.id.load(Ordering::Relaxed)
+    }
+
+    /// Puts a new event in its place, since `kfd_reset_event` takes only signal events.
+    pub(super) fn rearm(&self, kfd: &Kfd) -> Result<(), CallError> {
+        let fired = self.id();
+        insist(|| {
+            kfd.create_event(self.event_type, 0).map(|event| self.id.store(event.event_id, Ordering::Relaxed))
+        })?;
+        insist(|| kfd.destroy_event(fired))
+    }
 }
 
 impl Events {
@@ -51,8 +72,11 @@ impl Events {
         Ok(Self {
             signal: signal_event()?,
             service: signal_event()?,
-            page_fault,
-            reset: kfd.create_event(KFD_IOC_EVENT_HW_EXCEPTION, 0)?.event_id,
+            page_fault: Alarm { event_type: KFD_IOC_EVENT_MEMORY, id: page_fault.into() },
+            reset: Alarm {
+                event_type: KFD_IOC_EVENT_HW_EXCEPTION,
+                id: kfd.create_event(KFD_IOC_EVENT_HW_EXCEPTION, 0)?.event_id.into(),
+            },
         })
     }
 }

@@ -40,7 +40,7 @@ impl Monitor {
     /// A wave that faults on a page may also trap, and its report can overtake the driver's, which has the address.
     fn page_fault_follows(&self) -> bool {
         const PATIENCE_MS: u32 = 200;
-        let event = kfd_event_data { event_id: self.events.page_fault, ..Default::default() };
+        let event = kfd_event_data { event_id: self.events.page_fault.id(), ..Default::default() };
         self.driver.kfd.wait_any(&mut [event], PATIENCE_MS).unwrap_or(false)
     }
 

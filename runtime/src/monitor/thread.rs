@@ -9,7 +9,7 @@ use kfd_sys::ioctl::{WAIT_FOREVER, kfd_event_data};
 use kfd_sys::{CallError, Errno};
 
 use super::{Events, Monitor, SignalPool};
-use crate::driver::{Vm, insist};
+use crate::driver::Vm;
 use crate::sync::lock;
 use crate::{FaultKind, Result};
 
@@ -65,34 +65,41 @@ impl Drop for MonitorThread {
 
 impl Monitor {
     fn run(&self, stop: &AtomicBool) {
-        let Events { signal, service, page_fault, reset } = self.events;
-        let kfd = &self.driver.kfd;
         loop {
             self.serve_queues();
             let listening = self.sleepers.sweep_for_monitor();
             if stop.load(Ordering::Acquire) {
                 return;
             }
-            let mut events = [page_fault, reset, service.id, signal.id]
-                .map(|event_id| kfd_event_data { event_id, ..Default::default() });
-            match kfd.wait_any(&mut events[..3 + usize::from(listening)], WAIT_FOREVER) {
-                Ok(_) => {}
+            match self.sleep(listening) {
+                Ok(()) => {}
                 Err(error) if error.errno == Errno::ENOMEM => std::thread::sleep(Duration::from_millis(1)),
                 Err(error) => {
                     self.lose_all(&FaultKind::Driver(error));
                     return self.sleepers.sweep();
                 }
             }
-            // The driver fills in only the events that fired, and no GPU has the id 0.
-            let (fault, exception) = (events[0].memory_exception_data, events[1].hw_exception_data());
-            if exception.gpu_id != 0 {
-                _ = insist(|| kfd.reset_event(reset));
-                self.on_reset(&exception);
-            }
-            if fault.gpu_id != 0 {
-                _ = insist(|| kfd.reset_event(page_fault));
-                self.on_page_fault(&fault);
-            }
         }
+    }
+
+    /// Waits for any event, and deals with those that report the loss of a GPU.
+    fn sleep(&self, listening: bool) -> Result<(), CallError> {
+        let (Events { signal, service, page_fault, reset }, kfd) = (&self.events, &self.driver.kfd);
+        let mut events = [page_fault.id(), reset.id(), service.id, signal.id]
+            .map(|event_id| kfd_event_data { event_id, ..Default::default() });
+        kfd.wait_any(&mut events[..3 + usize::from(listening)], WAIT_FOREVER)?;
+        // The driver fills in only the events that fired, and no GPU has the id 0.
+        let (fault, exception) = (events[0].memory_exception_data, events[1].hw_exception_data());
+        if exception.gpu_id != 0 {
+            let rearmed = reset.rearm(kfd);
+            self.on_reset(&exception);
+            rearmed?;
+        }
+        if fault.gpu_id != 0 {
+            let rearmed = page_fault.rearm(kfd);
+            self.on_page_fault(&fault);
+            rearmed?;
+        }
+        Ok(())
     }
 }

@@ -118,8 +118,10 @@ impl OwnedQueue {
         ring: Allocation,
         control: Allocation,
     ) -> Result<Self> {
+        let engine = kfd_sys::sdma::Traits::of(ring.vm.gpu.gfx).engine;
         let arguments = kfd_ioctl_create_queue_args {
-            queue_type: KFD_IOC_QUEUE_TYPE_SDMA,
+            queue_type: engine.map_or(KFD_IOC_QUEUE_TYPE_SDMA, |_| KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID),
+            sdma_engine_id: engine.unwrap_or(0),
             queue_priority: KFD_MAX_QUEUE_PRIORITY,
             read_pointer_address: control.address(),
             write_pointer_address: control.address() + 8,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kfd_sys::sdma::Rows;
+use kfd_sys::sdma::{Rows, Traits};
 
 use super::Compute;
 use super::engine::{Commands, Engine};
@@ -22,9 +22,13 @@ enum Choice {
 
 impl Copying {
     pub(crate) fn new(context: &Context, client: &Arc<dyn Client>, options: &QueueOptions) -> Result<Self> {
+        if !Traits::of(context.vm.gpu.gfx).is_usable {
+            return Self::kernels(context, client, options);
+        }
         match Sdma::new(context, client, options) {
             Ok(sdma) => Ok(Self(Choice::Sdma(sdma))),
-            // The few SDMA queues are shared by every process on the machine.
+            // The few SDMA queues are shared by every process on the machine, and older drivers cannot
+            // be asked for one engine.
             Err(Error::Call(error)) => {
                 tracing::debug!(%error, "no SDMA queue; copying with kernels");
                 Self::kernels(context, client, options)

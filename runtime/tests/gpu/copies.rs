@@ -46,9 +46,14 @@ fn any_size_and_alignment_in_every_direction() {
 
 #[test]
 fn a_copy_stream_uses_sdma_and_falls_back_to_kernels() {
-    for (list, has_sdma) in
-        [("gfx900", true), ("gfx908", true), ("gfx1100:no-atomics", true), ("gfx1100:sdma=0", false)]
-    {
+    for (list, has_sdma) in [
+        ("gfx900", true),
+        ("gfx908", true),
+        ("gfx1100:no-atomics", true),
+        ("gfx1100:sdma=0", false),
+        ("gfx90a", true),
+        ("gfx90a,driver=1.16", false),
+    ] {
         on_gpu(list, |gpu, machine| {
             agree_with_the_host(gpu, gpu.copy_stream().unwrap());
             let counters = machine.counters();

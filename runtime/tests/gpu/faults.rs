@@ -117,6 +117,23 @@ fn a_page_fault_loses_that_gpu_alone_and_wakes_every_waiter() {
 }
 
 #[test]
+fn each_of_several_gpus_reports_its_own_fault_and_the_monitor_sleeps_again() {
+    on_machine("gfx1100,gfx942,gfx1032", |system, machine| {
+        for index in 0..3 {
+            let gpu = system.device(index).unwrap();
+            let (count, page) = (kernel::<(Address,)>(&gpu, "count"), 4096 * index as u64);
+            let cause = fault(
+                unsafe { gpu.stream().unwrap().launch(&count, one(), (Address(page),)) }.unwrap().wait(),
+            );
+            assert_eq!((cause.gpu, &cause.kind), (index, &FaultKind::PageFault { page, read_only: false }));
+        }
+        let before = machine.counters().ioctls();
+        std::thread::sleep(5 * MOMENT);
+        assert!(machine.counters().ioctls() - before <= 3);
+    });
+}
+
+#[test]
 fn guard_pages_catch_the_first_element_past_a_small_buffer() {
     let mut settings = Settings::default();
     settings.guard_pages = true;
