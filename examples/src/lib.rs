@@ -36,3 +36,9 @@ pub fn open_gpus(stand_ins: &str) -> Result<System> {
         result => result,
     }
 }
+
+/// The manual's Rust code is compiled as this item's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/guide.md")]
+struct Manual;
