@@ -32,8 +32,9 @@ class Generator:
 
     def constant(self, kind: str) -> str:
         if kind in FLOATS:
+            # Not +0, since clang 22 can turn 0 - x into -x.
             value = self.pick(
-                "0.0", "0.5", "1.0", "-1.0", "2.0", "-4.0", "0.15915494", "3.25", "1e-3", "777.0"
+                "-0.0", "0.5", "1.0", "-1.0", "2.0", "-4.0", "0.15915494", "3.25", "1e-3", "777.0"
             )
             return f"({kind}){value}f"
         power = 1 << self.random.randrange(width(kind))
@@ -60,7 +61,7 @@ class Generator:
             return f"({kind}){{{', '.join(self.from_bits(part, source) for _ in range(int(count)))}}}"
         if kind in INTEGERS:
             return f"({kind}){bits}"
-        return self.pick(f"from_bits_{kind}({bits})", f"({kind})((i16){bits} / 64.0f)")
+        return self.pick(f"from_bits_{kind}({bits})", f"({kind})(({kind})(i16){bits} / ({kind})64)")
 
     def element(self, array: tuple[str, str, int]) -> str:
         name, _, length = array
@@ -98,6 +99,9 @@ class Generator:
             return f"({self.expression(self.pick(*parts), depth)}).{self.pick('x', 'y')}"
         source = self.pick(*SCALARS)
         value = self.expression(source, depth)
+        if kind == "f16" and source in FLOATS:
+            # Narrowing a product, clang 22 adds +0 to it anyway, which would show if it were -0.
+            return f"{value} + 0.0f"
         if source in INTEGERS or kind in FLOATS:
             return f"(f32){value}" if "bf16" in (source, kind) else value
         limit = 2.0 ** (width(kind) - kind.startswith("i"))
