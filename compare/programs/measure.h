@@ -43,6 +43,8 @@ static int rising(const void *left, const void *right) {
 // Finishes with the median nanoseconds of one `operation`. `settle` follows each burst, and is not timed.
 static void measure(clockid_t clock, unsigned operations, void (*operation)(void), void (*settle)(void)) {
   uint64_t times[BURSTS];
+  // The emulator spins for a while after a packet, which would make unmapping memory dearer.
+  usleep(50000);
   for (int burst = -WARM_UP_BURSTS; burst < BURSTS; burst++) {
     if (burst == 0) print_counters();
     uint64_t start = now(clock);

@@ -6,15 +6,28 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use kfd_sys::topology::TopologyFiles;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
-use rustix::process::{Pid, getpid};
 
 use crate::driver::{Driver, OpenFile, Target};
 use crate::memory::{Caller, system};
 use crate::sync::Mutex;
 use crate::{Builder, ConfigError, Counters, Violation};
+
+/// Rises in each forked child. Asking for the process id instead would add a system call to every call.
+static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
+
+fn count_forks() {
+    static REGISTERED: Once = Once::new();
+    extern "C" fn in_child() {
+        FORK_DEPTH.fetch_add(1, Ordering::Relaxed);
+    }
+    // SAFETY: the handler only changes an atomic.
+    REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+}
 
 /// A Linux kernel with the KFD driver and some GPUs, all in software.
 ///
@@ -22,7 +35,8 @@ use crate::{Builder, ConfigError, Counters, Violation};
 /// In a forked child, its ioctls and device mappings fail with `EBADF`, and dropping it does nothing.
 pub struct Machine {
     driver: ManuallyDrop<Driver>,
-    process: Pid,
+    /// The value of [`FORK_DEPTH`] in the process that made the machine.
+    fork_depth: u64,
     /// How many calls are still to pass before one fails, and its errno.
     failure: Mutex<Option<(u64, Errno)>>,
 }
@@ -54,7 +68,12 @@ impl Machine {
     }
 
     pub(crate) fn from_builder(builder: Builder) -> Self {
-        Self { driver: ManuallyDrop::new(Driver::new(builder)), process: getpid(), failure: Mutex::new(None) }
+        count_forks();
+        Self {
+            driver: ManuallyDrop::new(Driver::new(builder)),
+            fork_depth: FORK_DEPTH.load(Ordering::Relaxed),
+            failure: Mutex::new(None),
+        }
     }
 
     /// The contract violations so far, oldest first.
@@ -103,7 +122,7 @@ impl Machine {
 
     /// Whether the machine belongs to the process from which this one was forked.
     pub fn is_inherited(&self) -> bool {
-        getpid() != self.process
+        FORK_DEPTH.load(Ordering::Relaxed) != self.fork_depth
     }
 
     /// The device file that a descriptor, or the one that it duplicates, was opened on.

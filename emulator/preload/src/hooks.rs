@@ -6,6 +6,7 @@
 use std::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use aqlrt_emulator::Machine;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
 use libc::{mode_t, off_t, stat as Status};
 
@@ -166,18 +167,21 @@ unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut 
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
-    let is_ours = |machine: &&aqlrt_emulator::Machine| match (request >> 8) as u8 {
-        b'K' if machine.is_inherited() => true,
-        b'K' | b'd' => !machine.is_inherited() && machine.device_file(fd).is_some(),
-        _ => false,
-    };
+    let kind = (request >> 8) as u8;
+    let machine = routes::existing_machine().filter(|_| matches!(kind, b'K' | b'd'));
     // SAFETY: the caller keeps the function's contract.
     unsafe {
-        match routes::existing_machine().filter(is_ours) {
-            Some(machine) => machine.ioctl(fd, request as u32, argument).map_or_else(failure, |()| 0),
-            None => next!(ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int),
+        match machine.map(|machine| (machine.ioctl(fd, request as u32, argument), machine)) {
+            Some((Ok(()), _)) => 0,
+            Some((Err(errno), machine)) if owns(machine, fd, kind) => failure(errno),
+            _ => next!(ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int),
         }
     }
+}
+
+/// Whether a failed ioctl was the machine's to fail. A parent's machine refuses every call of the KFD.
+fn owns(machine: &Machine, fd: c_int, kind: u8) -> bool {
+    if machine.is_inherited() { kind == b'K' } else { machine.device_file(fd).is_some() }
 }
 
 /// An allocator may call this before `dlsym` works, so the way past the emulator is the system call.

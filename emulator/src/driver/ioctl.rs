@@ -88,7 +88,10 @@ impl Driver {
         if let DeviceFile::Render(minor) = file.device {
             return super::drm::ioctl(self.render_device(minor)?, request, argument, caller);
         }
-        self.scheduler.look_again();
+        // A thread that wakes for nothing would slow the process's `munmap` calls, and so skew a benchmark.
+        if !self.hardware.skips_kernels || matches!(request as u8, WAIT_EVENTS | SET_EVENT) {
+            self.scheduler.look_again();
+        }
         let call = Call { driver: self, request, argument, caller };
         let (events, minor) = (&self.hardware.events, self.kernel.minor_version);
         match request as u8 {

@@ -23,7 +23,7 @@ use crate::sync::{Mutex, unpoisoned};
 /// How long the poller spins after the last sign of life.
 const SPIN: Duration = Duration::from_micros(100);
 /// With kernels skipped somebody is timing the host, and the poller's sleep must not count as its cost.
-const BENCHMARK_SPIN: Duration = Duration::from_millis(50);
+const BENCHMARK_SPIN: Duration = Duration::from_millis(20);
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 /// How often queues are checked for hangs.
 const AUDIT_PERIOD: Duration = Duration::from_millis(50);
@@ -103,6 +103,7 @@ impl Scheduler {
         let mut queue = Queue { spec, engine, has_been_active: spec.ring.active, watch: Watch::default() };
         queue.serve(&self.0.hardware, Queue::start);
         state.queues.insert(spec.id, queue);
+        state.last_work = Instant::now();
         self.look_again();
         Ok(())
     }
