@@ -7,7 +7,7 @@ from .context import Context, expect
 
 
 def check(context: Context, machine: str, skips: int) -> None:
-    command = [context.aqlrt, "selftest", "--faults", "--device=0", "--keep-going"]
+    command = (context.aqlrt, "selftest", "--faults", "--device=0", "--keep-going")
     report = tools.run(*command, env={"AQLRT_EMULATE": machine}, check=False).stdout
     expect(report.endswith("\nPASSED\n") and report.count(": skipped: ") == skips, f"on {machine}:{report}")
 
