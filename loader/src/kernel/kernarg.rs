@@ -237,9 +237,15 @@ impl KernargLayout {
     pub fn fill(&self, segment: &mut [u8], values: &HiddenArguments) {
         let segment = &mut segment[..self.size()];
         if let Some(block) = &self.block
-            && let Some((explicit, implicit)) = segment.split_last_chunk_mut::<BLOCK_SIZE>()
+            && let Some(start) = segment.len().checked_sub(BLOCK_SIZE)
         {
-            explicit.fill(0);
+            // A fill of known length needs no call. What it takes of the block is written again.
+            if start <= 64 {
+                segment[..64].fill(0)
+            } else {
+                segment[..start].fill(0)
+            }
+            let implicit = &mut segment[start..][..BLOCK_SIZE];
             let (words, slots) = (values.block(), implicit.as_chunks_mut::<8>().0);
             for index in 0..BLOCK_WORDS {
                 slots[index] = (words[index] & block.mask[index]).to_le_bytes();

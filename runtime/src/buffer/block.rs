@@ -62,7 +62,11 @@ impl Block {
 
 /// A block in the hands of a buffer, an argument list or a graph. The last clone gives it back.
 #[derive(Clone)]
-pub struct Lease(Arc<LeakInChild<Held>>);
+pub struct Lease {
+    /// The same as in `held`, one step nearer for a launch.
+    block: Arc<Block>,
+    held: Arc<LeakInChild<Held>>,
+}
 
 struct Held {
     block: Arc<Block>,
@@ -75,7 +79,8 @@ impl Lease {
             true => context.device_memory.release(block),
             false => context.host_memory.release(block),
         };
-        Self(Arc::new(LeakInChild::disposed_by(Held { block, context: Arc::clone(context) }, release)))
+        let held = Held { block: Arc::clone(&block), context: Arc::clone(context) };
+        Self { block, held: Arc::new(LeakInChild::disposed_by(held, release)) }
     }
 
     /// VRAM with stale contents, for `stream` to write first.
@@ -95,26 +100,22 @@ impl Lease {
 
     #[inline]
     pub(crate) fn block(&self) -> &Arc<Block> {
-        &self.0.peek().block
+        &self.block
     }
 
     /// The GPU that it was allocated on, unless this is a forked child.
     pub(crate) fn context(&self) -> Result<&Arc<Context>> {
-        Ok(&self.0.get()?.context)
+        Ok(&self.held.get()?.context)
     }
 
     /// Whether nothing else holds the block.
     pub(crate) fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+        Arc::strong_count(&self.held) == 1
     }
 
     /// The block, if nothing else holds it. It is then not given back.
-    pub(crate) fn into_block(self) -> Result<Arc<Block>, Self> {
-        if self.context().is_err() {
-            return Err(self);
-        }
-        let held = Arc::try_unwrap(self.0).map_err(Self)?;
-        Ok(held.into_inner().expect("this is not a forked child").block)
+    pub(crate) fn into_block(self) -> Option<Arc<Block>> {
+        Some(Arc::into_inner(self.held)?.into_inner().ok()?.block)
     }
 
     /// Waits until the host may use the block as `access` says.

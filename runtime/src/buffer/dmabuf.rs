@@ -31,7 +31,7 @@ impl<T: Pod> Buffer<T> {
                 lane.fill(own.region(size, Access::ReadWrite), &[0])?;
                 lane.copy(source, own.region(source.bytes, Access::ReadWrite))?.wait()
             })?;
-            self.lease = own;
+            *self = Self::new(own, self.len);
         }
         self.lease.block().allocation.export().map_err(|error| match error {
             Error::Call(CallError { errno: Errno::ENOTTY, .. }) => {

@@ -51,6 +51,7 @@ pub enum OnHost {}
 /// ```
 pub struct Buffer<T, Place = OnDevice> {
     lease: Lease,
+    address: u64,
     len: usize,
     /// Where the host sees the first element, if it does.
     host_address: u64,
@@ -74,7 +75,8 @@ pub(crate) fn byte_size<T>(len: usize) -> u64 {
 
 impl<T: Pod, Place> Buffer<T, Place> {
     pub(crate) fn new(lease: Lease, len: usize) -> Self {
-        Self { host_address: lease.block().address, lease, len, element: PhantomData }
+        let address = lease.block().address;
+        Self { address, host_address: address, lease, len, element: PhantomData }
     }
 
     /// The number of elements.
@@ -90,7 +92,7 @@ impl<T: Pod, Place> Buffer<T, Place> {
     /// The address at which kernels see it. A use through this number is not tracked; list the buffer
     /// with [`Args::uses`](crate::Args::uses).
     pub fn address(&self) -> u64 {
-        self.lease.block().address
+        self.address
     }
 
     /// Some of its elements, to read.
@@ -106,7 +108,7 @@ impl<T: Pod, Place> Buffer<T, Place> {
 
 impl<T, Place> fmt::Debug for Buffer<T, Place> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (element, address) = (std::any::type_name::<T>(), self.lease.block().address);
+        let (element, address) = (std::any::type_name::<T>(), self.address);
         write!(formatter, "Buffer([{element}; {}] at {address:#x})", self.len)
     }
 }
@@ -130,7 +132,12 @@ pub trait MemoryMut: Memory {}
 impl<T: Pod, Place> sealed::Located for Buffer<T, Place> {
     #[inline]
     fn region(&self) -> Region<'_> {
-        self.lease.region(byte_size::<T>(self.len), Access::Read)
+        Region {
+            lease: &self.lease,
+            address: self.address,
+            bytes: byte_size::<T>(self.len),
+            access: Access::Read,
+        }
     }
 }
 

@@ -76,7 +76,7 @@ impl<T: Pod> Pinned<T> {
         if self.lease.block().allocation.is_host_mapped() || !self.lease.is_unique() {
             return Ok(self.read()?.to_vec());
         }
-        let block = self.lease.into_block().ok().and_then(Arc::into_inner);
+        let block = self.lease.into_block().and_then(Arc::into_inner);
         let owner = block.and_then(|block| Arc::into_inner(block.allocation)?.into_owner());
         let vector = owner.and_then(|owner| owner.downcast().ok());
         vector

@@ -98,14 +98,13 @@ impl Queue {
         offset: usize,
     ) -> Result<Packet> {
         let Inner { queue, context, .. } = self.0.get()?;
-        let sizes = kernel.check(&context.vm, &grid, args)?;
+        let launch = kernel.check(&context.vm, &grid, args)?;
         if kernel.prints_to_buffer() {
             return Err(
                 kernel.refuse(LaunchError::MissingService("a printf buffer (only streams have them)"))
             );
         }
-        let layout = kernel.info().kernarg();
-        let (size, alignment, room) = (layout.size(), layout.alignment(), kernargs.size());
+        let (size, alignment, room) = (launch.layout.size(), launch.layout.alignment(), kernargs.size());
         let address = kernargs.address().wrapping_add(offset as u64);
         let segment = kernargs.bytes_mut()?.get_mut(offset..).and_then(|rest| rest.get_mut(..size));
         let Some(segment) = segment.filter(|_| offset.is_multiple_of(alignment)) else {
@@ -114,9 +113,9 @@ impl Queue {
                 "{name}: kernargs take {size} bytes aligned to {alignment}, got offset {offset} of {room}"
             ));
         };
-        queue.reserve_scratch(sizes.wave_scratch).map_err(|problem| kernel.refuse(problem))?;
-        kernel.write_kernargs(segment, &kernel.hidden(&grid, &sizes, queue.descriptor()), &grid, args);
-        Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, kernel.packet(&grid, &sizes, address)))
+        queue.reserve_scratch(launch.wave_scratch).map_err(|problem| kernel.refuse(problem))?;
+        launch.write_kernargs(segment, kernel.constant_hidden(), queue.descriptor());
+        Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, launch.packet(address)))
     }
 
     /// Writes a packet, rings the doorbell and returns the packet's index. `completion` is decremented when the

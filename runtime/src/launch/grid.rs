@@ -40,12 +40,17 @@ impl<const N: usize> From<[u32; N]> for Extent {
 /// # Ok::<(), aqlrt::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// In the order of the hidden arguments, so that they are copied by whole words.
+#[repr(C)]
 pub struct Grid {
     pub(crate) items: [u32; 3],
     pub(crate) whole_groups: [u32; 3],
     pub(crate) group: [u16; 3],
     pub(crate) remainder: [u16; 3],
     pub(crate) dimensions: u16,
+    pub(crate) has_partial_group: bool,
+    /// The work-items of a whole group.
+    pub(crate) group_items: u64,
     pub(crate) dynamic_lds: u32,
     pub(crate) stack: Option<u32>,
     pub(crate) offset: [u32; 3],
@@ -79,6 +84,8 @@ impl Grid {
             group: [1; 3],
             remainder: [0; 3],
             dimensions: count.dimensions.max(group.dimensions),
+            has_partial_group: false,
+            group_items: 1,
             dynamic_lds: 0,
             stack: None,
             offset: [0; 3],
@@ -102,6 +109,8 @@ impl Grid {
                 ));
             };
             (grid.items[axis], grid.group[axis]) = (items, short_size);
+            grid.group_items *= u64::from(size);
+            grid.has_partial_group |= items % size != 0;
             (grid.whole_groups[axis], grid.remainder[axis]) = (items / size, (items % size) as u16);
         }
         Ok(grid)

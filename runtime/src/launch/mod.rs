@@ -11,7 +11,7 @@ use aqlrt_loader::{Parameter, ParameterKind};
 pub use self::dynamic::Args;
 pub use self::error::LaunchError;
 pub use self::grid::{Extent, Grid};
-pub(crate) use self::prepare::Sizes;
+pub(crate) use self::prepare::Checked;
 pub(crate) use self::typed::Typed;
 pub use self::typed::{Address, Argument, Arguments, In, Local, Out, Param, Signature, TypedKernel};
 use crate::Kernel;
@@ -41,6 +41,22 @@ pub(crate) trait Payload {
 
     /// Whether the kernel may touch memory that is not listed.
     fn is_untracked(&self) -> bool;
+
+    /// Visits the buffers that the arguments name, and the indirect ones.
+    #[inline(always)]
+    fn regions(&self, mut visit: impl FnMut(Region<'_>)) {
+        self.each(
+            #[inline(always)]
+            |_, value| {
+                if let Value::Memory(region) = value {
+                    visit(region);
+                }
+            },
+        );
+        for region in self.indirect() {
+            visit(region.borrow());
+        }
+    }
 }
 
 /// How an argument is passed, and its size.

@@ -107,13 +107,19 @@ impl Kernel {
         self.0.printf.is_some()
     }
 
-    /// A fresh printf buffer for one launch, whose address goes into `hidden`.
-    #[cold]
-    pub(crate) fn printf_buffer(&self, hidden: &mut HiddenArguments) -> Result<PrintfBuffer> {
-        let formats = self.0.printf.clone().unwrap_or_default();
-        let buffer = PrintfBuffer::new(self.0.code.context()?, formats)?;
+    /// Whether its launches involve no memory but their arguments.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.printf.is_none() && self.0.externals.is_empty()
+    }
+
+    /// If it prints through a buffer, a fresh one for one launch, whose address goes into `hidden`.
+    #[inline]
+    pub(crate) fn printf_buffer(&self, hidden: &mut HiddenArguments) -> Result<Option<PrintfBuffer>> {
+        let Some(formats) = &self.0.printf else { return Ok(None) };
+        let buffer = PrintfBuffer::new(self.0.code.context()?, Arc::clone(formats))?;
         hidden.printf_buffer = buffer.region().address;
-        Ok(buffer)
+        Ok(Some(buffer))
     }
 }
 

@@ -22,6 +22,8 @@ const BLIT_GROUP_SIZE: u64 = 64;
 pub struct Compute {
     // Before the kernargs, so that it stops before they are freed.
     pub(super) queue: ComputeQueue,
+    /// The address of the queue's `amd_queue_t`.
+    pub(super) descriptor: u64,
     kernargs: Allocation,
     builtin: Builtin,
     blit_groups: u64,
@@ -56,14 +58,16 @@ impl Compute {
         kernarg_bytes: u64,
     ) -> Result<Self> {
         let vm = &context.vm;
+        let queue = ComputeQueue::new(vm, &context.monitor, client, packets, options)?;
         Ok(Self {
+            descriptor: queue.descriptor(),
             kernargs: Allocation::new(
                 vm,
                 Kind::Host,
                 kernarg_bytes,
                 Purpose::Internal("a stream's kernel arguments"),
             )?,
-            queue: ComputeQueue::new(vm, &context.monitor, client, packets, options)?,
+            queue,
             builtin: context.builtin,
             blit_groups: u64::from(vm.gpu.compute_units) * 16,
             next: Cursor::default(),
@@ -79,8 +83,12 @@ impl Compute {
     }
 
     #[inline]
+    pub(super) fn has_scratch(&self, wave_bytes: u64) -> bool {
+        wave_bytes <= self.wave_scratch
+    }
+
     pub(super) fn reserve_scratch(&mut self, wave_bytes: u64) -> Result<(), LaunchError> {
-        if wave_bytes > self.wave_scratch {
+        if !self.has_scratch(wave_bytes) {
             self.queue.reserve_scratch(wave_bytes)?;
             self.wave_scratch = wave_bytes;
         }
@@ -132,11 +140,24 @@ impl Compute {
     }
 
     /// Writes a dispatch whose header is 0. It gets the acquire fence that `order` has gathered.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_dispatch(&mut self, order: &mut Order, mut packet: RawPacket) {
         let acquire = std::mem::replace(&mut order.acquire, Scope::Agent);
         packet[0] |= header(HSA_PACKET_TYPE_KERNEL_DISPATCH, acquire, Scope::Agent);
         self.push(&packet);
+    }
+
+    /// As [`Self::push_dispatch`] for each, with the ring's addresses kept in registers.
+    pub(super) fn push_dispatches(&mut self, order: &mut Order, packets: &[RawPacket]) {
+        let Some((first, rest)) = packets.split_first() else { return };
+        self.push_dispatch(order, *first);
+        let (ring, header) =
+            (*self.queue.ring(), header(HSA_PACKET_TYPE_KERNEL_DISPATCH, Scope::Agent, Scope::Agent));
+        for (index, mut packet) in (self.next.packets..).zip(rest.iter().copied()) {
+            packet[0] |= header;
+            ring.write(index, &packet);
+        }
+        self.next.packets += rest.len() as u64;
     }
 
     /// Gives the last packet of the open submission a signal and a fence. The GPU has not been told of that

@@ -22,13 +22,12 @@ pub(super) struct Source {
 #[derive(Clone)]
 pub struct Fence {
     source: Arc<LeakInChild<Source>>,
-    sequence: u64,
+    pub(super) sequence: u64,
 }
 
 impl Fence {
-    #[inline]
-    pub(super) fn new(source: &Arc<LeakInChild<Source>>, sequence: u64) -> Self {
-        Self { source: Arc::clone(source), sequence }
+    pub(super) fn new(source: Source) -> Self {
+        Self { source: Arc::new(LeakInChild::new(source)), sequence: 0 }
     }
 
     pub(super) fn submission(&self) -> Result<(&Arc<Timeline>, u64)> {
@@ -64,6 +63,15 @@ impl IntoFuture for Fence {
 
     fn into_future(self) -> FenceFuture {
         FenceFuture { fence: self, registration: None }
+    }
+}
+
+impl IntoFuture for &Fence {
+    type Output = Result<()>;
+    type IntoFuture = FenceFuture;
+
+    fn into_future(self) -> FenceFuture {
+        self.clone().into_future()
     }
 }
 

@@ -39,7 +39,7 @@ struct Launch {
 
 impl Launch {
     /// Says whether its buffers are others than the last time.
-    fn update_blocks(&mut self) -> Result<bool> {
+    fn update_blocks(&mut self) -> bool {
         let (mut count, mut differs) = (0, false);
         self.kernel.regions(&self.args, |region| {
             let block = (Arc::as_ptr(region.lease.block()).addr(), region.access);
@@ -49,9 +49,8 @@ impl Launch {
                 differs = true;
             }
             count += 1;
-            Ok(())
-        })?;
-        Ok(differs | (self.blocks.drain(count..).len() > 0))
+        });
+        differs | (self.blocks.drain(count..).len() > 0)
     }
 }
 
@@ -120,7 +119,7 @@ impl Graph {
 
     /// Brings the packets and kernargs up to date for a stream. After an error they are built anew.
     fn build(&mut self, lane: &Lane<Compute>) -> Result<&Built> {
-        let queue = lane.engine.queue.descriptor();
+        let queue = lane.engine.descriptor;
         let is_own = |built: &Built| {
             built.kernargs.region().lease.context().is_ok_and(|c| Arc::ptr_eq(c, &lane.context))
         };
@@ -136,18 +135,18 @@ impl Graph {
         if !stale.is_empty() {
             let (base, segments) = (built.kernargs.address(), built.kernargs.write()?);
             for index in stale {
-                buffers_changed |= self.launches[index].update_blocks()?;
+                buffers_changed |= self.launches[index].update_blocks();
                 let Launch { kernel, grid, args, .. } = &self.launches[index];
-                let (sizes, offset) = (kernel.check(&lane.context.vm, grid, args)?, built.offsets[index]);
-                let segment = &mut segments[offset..offset + kernel.info().kernarg().size()];
-                kernel.write_kernargs(segment, &kernel.hidden(grid, &sizes, queue), grid, args);
-                built.packets[index] = kernel.packet(grid, &sizes, base + offset as u64);
+                let (launch, offset) = (kernel.check(&lane.context.vm, grid, args)?, built.offsets[index]);
+                let segment = &mut segments[offset..offset + launch.layout.size()];
+                launch.write_kernargs(segment, kernel.constant_hidden(), queue);
+                built.packets[index] = launch.packet(base + offset as u64);
                 built.is_untracked |= args.is_untracked();
-                built.scratch = built.scratch.max((sizes.wave_scratch, index));
+                built.scratch = built.scratch.max((launch.wave_scratch, index));
             }
         }
         if buffers_changed {
-            built.regions = self.regions(built.kernargs.region())?;
+            built.regions = self.regions(built.kernargs.region());
         }
         Ok(self.built.insert(built))
     }
@@ -175,21 +174,20 @@ impl Graph {
         })
     }
 
-    fn regions(&self, kernargs: Region<'_>) -> Result<Vec<OwnedRegion>> {
+    fn regions(&self, kernargs: Region<'_>) -> Vec<OwnedRegion> {
         let mut regions = HashMap::new();
         let mut add = |region: Region<'_>| {
             let known = regions.entry(Arc::as_ptr(region.lease.block())).or_insert_with(|| region.to_owned());
             if region.access > known.borrow().access {
                 *known = region.to_owned();
             }
-            Ok(())
         };
-        add(kernargs)?;
+        add(kernargs);
         for Launch { kernel, args, .. } in &self.launches {
-            kernel.regions(args, &mut add)?;
-            add(kernel.code().region(0, Access::Read))?;
+            kernel.regions(args, &mut add);
+            add(kernel.code().region(0, Access::Read));
         }
-        Ok(regions.into_values().collect())
+        regions.into_values().collect()
     }
 }
 
@@ -229,7 +227,7 @@ impl Lane<Compute> {
             let fitting;
             (fitting, packets) =
                 packets.split_at(packets.len().min(self.engine.free_packets(&self.order) as usize));
-            fitting.iter().for_each(|packet| self.engine.push_dispatch(&mut self.order, *packet));
+            self.engine.push_dispatches(&mut self.order, fitting);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::profile::Profiler;
 use super::{Engine, SpareTimelines, Timeline};
 use crate::buffer::Lease;
 use crate::context::Context;
-use crate::fork::LeakInChild;
+
 use crate::queue::Client;
 use crate::sync::lock;
 use crate::{Access, QueueOptions, Result};
@@ -20,7 +20,8 @@ pub(crate) struct Lane<E> {
     pub(super) order: Order,
     pub(super) context: Arc<Context>,
     pub(super) profiler: Option<Arc<Profiler>>,
-    source: Arc<LeakInChild<Source>>,
+    /// What [`Self::finish_and_lend`] lends.
+    latest: Fence,
 }
 
 impl<E: Engine> Lane<E> {
@@ -33,16 +34,10 @@ impl<E: Engine> Lane<E> {
         let source = Source { timeline: Arc::clone(&timeline), _context: Arc::clone(context) };
         let mut order = Order::new(timeline);
         order.bypasses_cache = engine.bypasses_cache();
-        Ok(Self {
-            engine,
-            order,
-            context: Arc::clone(context),
-            profiler,
-            source: Arc::new(LeakInChild::new(source)),
-        })
+        Ok(Self { engine, order, context: Arc::clone(context), profiler, latest: Fence::new(source) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
         self.order.timeline.check()
     }
@@ -86,10 +81,16 @@ impl<E: Engine> Lane<E> {
     }
 
     /// Sends what has been written, and names the stream's last submission.
-    #[inline]
     pub fn finish(&mut self) -> Fence {
+        self.finish_and_lend().clone()
+    }
+
+    /// The same without counting a reference, which would wait for every store of the launch to drain.
+    #[inline(always)]
+    pub(super) fn finish_and_lend(&mut self) -> &Fence {
         self.flush();
-        Fence::new(&self.source, self.order.open - 1)
+        self.latest.sequence = self.order.open - 1;
+        &self.latest
     }
 
     /// Orders the stream's later work after a fence.

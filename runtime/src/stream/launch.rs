@@ -1,58 +1,85 @@
 //! The launch path: arguments, kernarg segment, packet, ring.
 
+use aqlrt_loader::HiddenArguments;
+
 use super::engine::Commands;
 use super::{Compute, Lane};
-use crate::launch::{Payload, Sizes};
+use crate::launch::{Checked, Payload};
 use crate::{Access, Grid, Kernel, LaunchError, Result};
 
 impl Lane<Compute> {
     /// Checks a launch and writes its packet into the open submission. With room in the rings it makes no
     /// system call, allocates nothing and takes no lock.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<()> {
+        self.check()?;
+        let launch = kernel.check(&self.order.timeline.vm, grid, arguments)?;
+        let (order, layout) = (&self.order, launch.layout);
+        let mut needs_nothing = kernel.is_plain() && self.profiler.is_none();
+        arguments.regions(|region| needs_nothing &= order.is_sole_user(region));
+        if needs_nothing
+            && self.engine.has_scratch(launch.wave_scratch)
+            && layout.size() <= self.engine.kernarg_limit()
+            && order.has_signal()
+            && self.engine.has_room_for(order, layout.size(), layout.alignment())
+        {
+            self.write_launch(&launch, kernel.constant_hidden());
+            return Ok(());
+        }
+        self.provide_and_enqueue(kernel, grid, arguments)
+    }
+
+    /// The general case, which first gets the launch whatever it lacks: scratch, waits, a printf buffer, room.
+    #[inline(never)]
+    fn provide_and_enqueue(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<()> {
         self.begin()?;
-        let sizes = self.admit(kernel, grid, arguments)?;
-        kernel.regions(arguments, |region| self.order.prepare(region))?;
-        let mut hidden = kernel.hidden(grid, &sizes, self.engine.queue.descriptor());
-        let output = if kernel.prints_to_buffer() { Some(kernel.printf_buffer(&mut hidden)?) } else { None };
+        let launch = kernel.check(&self.order.timeline.vm, grid, arguments)?;
+        let (size, alignment, limit) =
+            (launch.layout.size(), launch.layout.alignment(), self.engine.kernarg_limit());
+        if size > limit {
+            return Err(kernel.refuse(LaunchError::KernargSize { needed: size, limit }));
+        }
+        self.reserve_scratch(kernel, launch.wave_scratch)?;
+        let mut failure = None;
+        kernel.regions(arguments, |region| {
+            if let Err(error) = self.order.prepare(region) {
+                failure.get_or_insert(error);
+            }
+        });
+        failure.map_or(Ok(()), Err)?;
+        let mut constants = *kernel.constant_hidden();
+        let output = kernel.printf_buffer(&mut constants)?;
         self.push_waits()?;
-        let layout = kernel.info().kernarg();
-        let (size, alignment) = (layout.size(), layout.alignment());
         self.engine
             .make_room_with(&mut self.order, |engine, order| engine.has_room_for(order, size, alignment))?;
 
-        let (kernarg_address, segment) = self.engine.take_kernargs(size, alignment);
-        kernel.write_kernargs(segment, &hidden, grid, arguments);
-        if arguments.is_untracked() {
-            self.order.widen_fences();
-        }
-        kernel.regions(arguments, |region| {
-            self.order.record(region);
-            Ok(())
-        })?;
-        kernel.code().block().usage.record(&self.order.timeline, self.order.open, Access::Read);
+        kernel.externals().iter().for_each(|region| self.order.record(region.borrow()));
         if let Some(output) = output {
             self.order.record(output.region());
             self.order.timeline.after(self.order.open, output.into_epilogue());
         }
-        self.engine.push_dispatch(&mut self.order, kernel.packet(grid, &sizes, kernarg_address));
+        self.write_launch(&launch, &constants);
         self.stamp(|| kernel.display_name());
         Ok(())
     }
 
-    /// Everything that can refuse a launch for its own sake.
-    #[inline]
-    fn admit(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<Sizes> {
-        let sizes = kernel.check(&self.order.timeline.vm, grid, arguments)?;
-        let (needed, limit) = (kernel.info().kernarg().size(), self.engine.kernarg_limit());
-        if needed > limit {
-            return Err(kernel.refuse(LaunchError::KernargSize { needed, limit }));
+    #[inline(always)]
+    fn write_launch(&mut self, launch: &Checked<'_, impl Payload>, constants: &HiddenArguments) {
+        let (order, queue) = (&mut self.order, self.engine.descriptor);
+        let (kernarg_address, segment) =
+            self.engine.take_kernargs(launch.layout.size(), launch.layout.alignment());
+        launch.write_kernargs(segment, constants, queue);
+        if launch.arguments.is_untracked() {
+            order.widen_fences();
         }
-        self.reserve_scratch(kernel, sizes.wave_scratch)?;
-        Ok(sizes)
+        launch.arguments.regions(
+            #[inline(always)]
+            |region| order.record(region),
+        );
+        launch.kernel.code().block().usage.record(&order.timeline, order.open, Access::Read);
+        self.engine.push_dispatch(order, launch.packet(kernarg_address));
     }
 
-    #[inline]
     pub(super) fn reserve_scratch(&mut self, kernel: &Kernel, wave_bytes: u64) -> Result<()> {
         match self.engine.reserve_scratch(wave_bytes) {
             Err(LaunchError::ScratchMemory { .. }) if self.context.device_memory.trim() => {

@@ -202,7 +202,8 @@ impl<E: Engine> Stream<E> {
 }
 
 impl Stream {
-    /// Queues a launch. It is checked first, and a refusal leaves the stream as it was.
+    /// Queues a launch. It is checked first, and a refusal leaves the stream as it was. The fence is lent, since
+    /// most are never used: wait on it at once, or clone it to keep it.
     ///
     /// With room in the stream's rings it makes no system call, allocates nothing and takes no lock. The
     /// exceptions are a launch that needs more scratch than any before it, one that must wait for another
@@ -225,10 +226,10 @@ impl Stream {
         kernel: &TypedKernel<S>,
         grid: Grid,
         arguments: impl Arguments<S>,
-    ) -> Result<Fence> {
+    ) -> Result<&Fence> {
         let lane = self.lane.get_mut()?;
         lane.enqueue(kernel, &grid, &Typed::new(&arguments))?;
-        Ok(lane.finish())
+        Ok(lane.finish_and_lend())
     }
 
     /// As [`launch`](Self::launch), with arguments that were put together at run time.

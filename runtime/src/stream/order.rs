@@ -51,19 +51,14 @@ impl Order {
         }
     }
 
-    /// Orders the next packet after the conflicting uses of a region. For memory that only this stream
-    /// has used, that is one comparison.
-    #[inline]
-    pub(super) fn prepare(&mut self, region: Region<'_>) -> Result<()> {
-        // A copy stream may have inherited its timeline from a stream whose writes are still cached.
-        if region.lease.block().usage.is_only_for(&self.timeline) && !self.bypasses_cache {
-            Ok(())
-        } else {
-            self.prepare_shared(region)
-        }
+    /// Whether only this stream has ever used a region, so that a launch has nothing to wait for.
+    #[inline(always)]
+    pub(super) fn is_sole_user(&self, region: Region<'_>) -> bool {
+        region.lease.block().usage.is_only_for(&self.timeline)
     }
 
-    fn prepare_shared(&mut self, region: Region<'_>) -> Result<()> {
+    /// Orders the next packet after the conflicting uses of a region.
+    pub(super) fn prepare(&mut self, region: Region<'_>) -> Result<()> {
         let (block, own) = (region.lease.block(), &self.timeline.vm);
         let is_remote = !Arc::ptr_eq(&block.allocation.vm, own);
         if is_remote
@@ -137,7 +132,7 @@ impl Order {
     }
 
     /// Notes that the open submission uses a region, and widens the fences if others see it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, region: Region<'_>) {
         let block = region.lease.block();
         block.usage.record(&self.timeline, self.open, region.access);

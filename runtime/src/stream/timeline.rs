@@ -114,9 +114,12 @@ impl Timeline {
         self.submitted.load(Ordering::Acquire)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+        match self.failure.get() {
+            None => Ok(()),
+            Some(error) => Err(error.clone()),
+        }
     }
 
     /// Whether a submission has finished. Number 0 always has.

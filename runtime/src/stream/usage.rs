@@ -1,6 +1,6 @@
 //! Which submissions use a block. Each stream writes only its own entry, so none takes a lock.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
@@ -11,10 +11,13 @@ use crate::{Access, Result};
 
 /// Entries that need no allocation: the stream that made a block, and two more.
 const INLINE: usize = 3;
+const SEVERAL: usize = usize::MAX;
 
 /// A list that only grows, up to the number of streams that exist at once.
 #[derive(Default)]
 pub(crate) struct Usage {
+    /// The address of the first timeline, while there is no second.
+    sole_user: AtomicUsize,
     timelines: [OnceLock<Arc<Timeline>>; INLINE],
     last_writes: [AtomicU64; INLINE],
     /// Padded, so that threads that read one block do not fight over a cache line.
@@ -62,27 +65,43 @@ impl Usage {
         })
     }
 
-    /// Whether no other stream has ever used the block.
-    #[inline]
+    /// Whether this stream has used the block, and no other ever has.
+    #[inline(always)]
     pub(super) fn is_only_for(&self, timeline: &Arc<Timeline>) -> bool {
-        self.timelines[0].get().is_some_and(|first| Arc::ptr_eq(first, timeline))
-            && self.timelines[1].get().is_none()
+        self.sole_user.load(Ordering::Acquire) == Arc::as_ptr(timeline).addr()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&self, timeline: &Arc<Timeline>, sequence: u64, access: Access) {
+        let (usage, index) = if self.is_only_for(timeline) { (self, 0) } else { self.place_of(timeline) };
+        usage.last_uses[index].store(sequence, Ordering::Release);
+        if access == Access::ReadWrite {
+            usage.last_writes[index].store(sequence, Ordering::Release);
+        }
+    }
+
+    /// Finds or makes a stream's entry.
+    fn place_of(&self, timeline: &Arc<Timeline>) -> (&Self, usize) {
+        let claim = || {
+            // The first user's address replaces 0, and the second's arrival replaces that for good.
+            let first = self.sole_user.compare_exchange(
+                0,
+                Arc::as_ptr(timeline).addr(),
+                Ordering::AcqRel,
+                Ordering::Acquire,
+            );
+            if first.is_err() {
+                self.sole_user.store(SEVERAL, Ordering::Release);
+            }
+            Arc::clone(timeline)
+        };
         let mut usage = self;
         loop {
-            for index in 0..INLINE {
-                if Arc::ptr_eq(usage.timelines[index].get_or_init(|| Arc::clone(timeline)), timeline) {
-                    usage.last_uses[index].store(sequence, Ordering::Release);
-                    if access == Access::ReadWrite {
-                        usage.last_writes[index].store(sequence, Ordering::Release);
-                    }
-                    return;
-                }
+            let is_own = |place: &OnceLock<_>| Arc::ptr_eq(place.get_or_init(claim), timeline);
+            match usage.timelines.iter().position(is_own) {
+                Some(index) => return (usage, index),
+                None => usage = usage.more.get_or_init(Box::default),
             }
-            usage = usage.more.get_or_init(Box::default);
         }
     }
 
