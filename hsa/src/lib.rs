@@ -18,5 +18,6 @@ mod queue;
 mod runtime;
 mod signal;
 mod status;
+mod sync;
 mod system;
 mod table;

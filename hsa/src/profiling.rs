@@ -4,13 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use aqlrt::hsa::Clock;
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use crate::agent::{Agent, GpuAgent};
 use crate::ffi::{Address, Handle, In, Out};
 use crate::runtime::Runtime;
 use crate::signal::checked;
 use crate::status::{Result, Status, complain};
+use crate::sync::Mutex;
 
 const HSA_AMD_LOG_FLAG_BLIT_KERNEL_PKTS: u32 = 0;
 
@@ -37,9 +37,7 @@ impl Profiling {
             Some(file) => {
                 let line = format!("aqlrt: {description}\n");
                 // SAFETY: the program gave this stream for the log.
-                unsafe {
-                    libc::fwrite(line.as_ptr().cast(), 1, line.len(), file as *mut libc::FILE)
-                };
+                unsafe { libc::fwrite(line.as_ptr().cast(), 1, line.len(), file as *mut libc::FILE) };
             }
             None => {}
         }

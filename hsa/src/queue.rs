@@ -10,13 +10,13 @@ use aqlrt::hsa::{Grain, Queue, RawMemory};
 use aqlrt::kfd_sys::aql::{HSA_PACKET_TYPE_INVALID, PACKET_SIZE};
 use aqlrt::kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_IS_PTR64, amd_queue_t, amd_signal_t, hsa_queue_t};
 use aqlrt::{Priority, bytemuck};
-use parking_lot::Mutex;
 
 use crate::fault::QueueCallback;
 use crate::ffi::{Address, Handle, In, Out, Value, given, require};
 use crate::runtime::Runtime;
 use crate::signal::checked;
 use crate::status::{Result, Status};
+use crate::sync::Mutex;
 
 pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
 const HSA_QUEUE_TYPE_SINGLE: u32 = 1;

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use aqlrt::hsa::{Exporter, Handlers, Signals};
 use aqlrt::{Device, Error, System};
-use parking_lot::Mutex;
 
 use crate::agent::{Agent, GpuAgent};
 use crate::code::Code;
@@ -14,8 +13,9 @@ use crate::ffi::Handle;
 use crate::memory::Memory;
 use crate::profiling::Profiling;
 use crate::queue::AnyQueue;
-use crate::status::{Result, Status, complain, guard};
-use crate::table::{Lazy, Table};
+use crate::status::{Result, Status, complain, guard, log};
+use crate::sync::{Lazy, Mutex};
+use crate::table::Table;
 
 static STARTS: Mutex<i32> = Mutex::new(0);
 static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
@@ -61,6 +61,7 @@ impl Runtime {
                     Status::OUT_OF_RESOURCES
                 }
             })?;
+        log(format_args!("the HSA library has started with {} agents", agents.len()));
         Ok(Self {
             queues: Table::new(Status::INVALID_QUEUE),
             agents,
@@ -119,7 +120,8 @@ export! {
             let runtime = Runtime::current()?;
             // A handler that is running may still make calls, and even add handlers.
             while let Some(handlers) = (*starts == 1).then(|| runtime.handlers.lock().take()).flatten() {
-                parking_lot::MutexGuard::unlocked(&mut starts, || drop(handlers));
+                drop((starts, handlers));
+                starts = STARTS.lock();
             }
             Runtime::current()?;
             *starts -= 1;

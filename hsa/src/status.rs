@@ -81,10 +81,15 @@ impl Status {
     /// This status, for a cause that the log is to show.
     #[cold]
     pub fn because(self, cause: impl std::fmt::Display) -> Self {
-        if std::env::var_os("AQLRT_HSA_LOG").is_some_and(|value| !value.is_empty() && value != "0") {
-            complain(cause);
-        }
+        log(cause);
         self
+    }
+}
+
+/// Prints a line if `AQLRT_HSA_LOG` asks for that.
+pub fn log(message: impl std::fmt::Display) {
+    if std::env::var_os("AQLRT_HSA_LOG").is_some_and(|value| !value.is_empty() && value != "0") {
+        complain(message);
     }
 }
 

@@ -1,13 +1,13 @@
 //! Where the objects behind handles are kept.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use crate::ffi::Handle;
 use crate::status::{Result, Status};
+use crate::sync::Mutex;
 
 /// Objects by handle. A stale or made-up handle is an error, never a wild pointer.
 ///
@@ -64,33 +64,4 @@ impl<T> Table<T> {
 /// The handle of an object's part.
 pub fn part(owner: Handle, number: usize) -> Handle {
     owner + 1 + number as u64
-}
-
-/// A value that is made on first use. If that fails, the next use tries again.
-pub struct Lazy<T> {
-    value: OnceLock<T>,
-    making: Mutex<()>,
-}
-
-impl<T> Default for Lazy<T> {
-    fn default() -> Self {
-        Self { value: OnceLock::new(), making: Mutex::new(()) }
-    }
-}
-
-impl<T> Lazy<T> {
-    pub fn peek(&self) -> Option<&T> {
-        self.value.get()
-    }
-
-    #[inline]
-    pub fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        self.value.get().map_or_else(|| self.make(make), Ok)
-    }
-
-    #[cold]
-    fn make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let _making = self.making.lock();
-        self.value.get().map_or_else(|| make().map(|value| self.value.get_or_init(|| value)), Ok)
-    }
 }

@@ -22,7 +22,8 @@ pub struct Cache {
     line_bytes: u32,
 }
 
-/// The level, size and line size of each cache of a NUMA node's processors.
+/// The level, size and line size of each cache of a NUMA node's processors. ROCr leaves out unified caches, and
+/// takes bytes for KiB.
 fn cpu_caches(node: u32) -> Vec<[u32; 3]> {
     let numbered = |folder: &Path, prefix: &str| {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -38,10 +39,11 @@ fn cpu_caches(node: u32) -> Vec<[u32; 3]> {
     }
     let describe = |cpu: u32, cache: &Path| {
         let text = |name| fs::read_to_string(cache.join(name)).ok();
-        let number = |name| text(name)?.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
+        let number =
+            |name| text(name)?.split(|letter: char| !letter.is_ascii_digit()).next()?.parse::<u32>().ok();
         // A shared cache counts once, for its first processor.
-        (number("shared_cpu_list")? == cpu && text("type")?.trim() != "Instruction").then_some(())?;
-        Some([number("level")?, number("size")?, 0])
+        (number("shared_cpu_list")? == cpu && text("type")?.trim() == "Data").then_some(())?;
+        Some([number("level")?, number("size")?.checked_mul(1024)?, 0])
     };
     let of_cpu = |(cpu, folder): (u32, std::path::PathBuf)| {
         numbered(&folder.join("cache"), "index")

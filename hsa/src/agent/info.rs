@@ -39,9 +39,11 @@ impl Agent {
     fn describe(&self, runtime: &Runtime, attribute: u32, value: Value) -> Result {
         let (is_gpu, property) = (self.gpu.is_some(), |name| self.property(name));
         let if_gpu = |answer: u32| if is_gpu { answer } else { 0 };
+        // Programs that were tested on ROCr may have room for no more than it writes.
+        let name_size = if is_gpu { 63 } else { 64 };
         answer!(attribute, value, {
-            HSA_AGENT_INFO_NAME = 0 => c_array::<64>(self.name()?),
-            HSA_AGENT_INFO_VENDOR_NAME = 1 => c_array::<64>(if is_gpu { "AMD" } else { "CPU" }),
+            HSA_AGENT_INFO_NAME = 0 => Bytes(&c_array::<64>(self.name()?)[..name_size]),
+            HSA_AGENT_INFO_VENDOR_NAME = 1 => Bytes(&c_array::<64>(if is_gpu { "AMD" } else { "CPU" })[..name_size]),
             HSA_AGENT_INFO_FEATURE = 2 => if_gpu(HSA_AGENT_FEATURE_KERNEL_DISPATCH),
             HSA_AGENT_INFO_MACHINE_MODEL = 3 => HSA_MACHINE_MODEL_LARGE,
             HSA_AGENT_INFO_PROFILE = 4 => if is_gpu { HSA_PROFILE_BASE } else { HSA_PROFILE_FULL },
@@ -87,8 +89,8 @@ impl Agent {
             HSA_AMD_AGENT_INFO_DOMAIN = 0xA00F => property("domain"),
             HSA_AMD_AGENT_INFO_ASIC_REVISION = 0xA012 => self.capability(22, 4),
             HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS = 0xA013 => !is_gpu || self.capability(28, 1) == 1,
-            HSA_AMD_AGENT_INFO_UCODE_VERSION = 0xA108 => property("fw_version"),
-            HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION = 0xA109 => property("sdma_fw_version"),
+            HSA_AMD_AGENT_INFO_UCODE_VERSION = 0xA108 => property("fw_version") % 1024,
+            HSA_AMD_AGENT_INFO_SDMA_UCODE_VERSION = 0xA109 => property("sdma_fw_version") % 1024,
             HSA_AMD_AGENT_INFO_NUM_SDMA_ENG = 0xA10A => property("num_sdma_engines"),
             HSA_AMD_AGENT_INFO_NUM_SDMA_XGMI_ENG = 0xA10B => property("num_sdma_xgmi_engines"),
             HSA_AMD_AGENT_INFO_IOMMU_SUPPORT = 0xA110 => self.capability(1, 1),

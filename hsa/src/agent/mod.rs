@@ -19,7 +19,7 @@ pub use self::isa::isa_handle;
 use crate::ffi::{Address, Handle, Visitor, iterate};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
-use crate::table::Lazy;
+use crate::sync::Lazy;
 
 /// An agent's handle is this plus its position, times 256. The low byte numbers its pools.
 const FIRST_HANDLE: Handle = 0xA6E7_0000_0000;

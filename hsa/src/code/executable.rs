@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use aqlrt::hsa::{Grain, Image};
 use aqlrt::loader::CodeObject;
-use parking_lot::RwLock;
 
 use super::Source;
 use super::symbol::{
@@ -14,6 +13,7 @@ use super::symbol::{
 use crate::ffi::{Address, Handle, In, Out, OwnerVisitor, Text, Value, given, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
+use crate::sync::Mutex;
 use crate::table::part;
 
 const HSA_PROFILE_FULL: u32 = 1;
@@ -26,7 +26,7 @@ const PROGRAM: Handle = 0;
 pub struct Executable {
     profile: u32,
     rounding: u32,
-    pub(super) contents: RwLock<Contents>,
+    pub(super) contents: Mutex<Contents>,
 }
 
 #[derive(Default)]
@@ -122,7 +122,7 @@ fn load(
     agent: Handle,
     source: Arc<Source>,
 ) -> Result<Handle> {
-    let mut contents = executable.contents.write();
+    let mut contents = executable.contents.lock();
     contents.check_open()?;
     let Some(gpu) = &runtime.agent(agent)?.gpu else { return Err(refuse_host_code(&source)) };
     let resolve = |name: &str| {
@@ -155,7 +155,7 @@ fn define(
 ) -> Result {
     let definition =
         Definition { name: name.get()?.into(), address, segment, is_for_agent: agent != PROGRAM };
-    runtime.code.executables.get(executable)?.contents.write().add(agent, Content::Defined(definition))
+    runtime.code.executables.get(executable)?.contents.lock().add(agent, Content::Defined(definition))
 }
 
 /// The visitor runs with nothing locked, so it may call anything.
@@ -166,7 +166,7 @@ fn each_symbol(
     visit: impl Fn(Handle) -> Status,
 ) -> Result {
     let found = runtime.code.executables.get(executable)?;
-    let contents = found.contents.read();
+    let contents = found.contents.lock();
     let units = contents.units.iter().filter(|unit| agent.is_none_or(|agent| agent == unit.agent));
     let symbols: Vec<_> = units.flat_map(Unit::symbols).map(|(number, _)| part(executable, number)).collect();
     drop(contents);
@@ -181,7 +181,7 @@ fn find_symbol(
     symbol: Out<Handle>,
 ) -> Result {
     let found = symbol.check().and(runtime.code.executables.get(executable))?;
-    let number = agents.iter().find_map(|&agent| found.contents.read().number_of(agent, name));
+    let number = agents.iter().find_map(|&agent| found.contents.lock().number_of(agent, name));
     symbol.set(part(executable, number.ok_or(Status::INVALID_SYMBOL_NAME)?))
 }
 
@@ -199,7 +199,7 @@ api!(
             .check()
             .and(require(profile <= HSA_PROFILE_FULL && state <= HSA_EXECUTABLE_STATE_FROZEN))?;
         let contents =
-            RwLock::new(Contents { units: Vec::new(), is_frozen: state == HSA_EXECUTABLE_STATE_FROZEN });
+            Mutex::new(Contents { units: Vec::new(), is_frozen: state == HSA_EXECUTABLE_STATE_FROZEN });
         executable.set(runtime.code.executables.add(Executable {
             profile,
             rounding: HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT,
@@ -220,12 +220,12 @@ api!(
         executable.set(runtime.code.executables.add(Executable {
             profile,
             rounding,
-            contents: RwLock::default(),
+            contents: Mutex::default(),
         }))
     }
 
     fn hsa_executable_destroy(runtime: &Runtime, executable: Handle) -> Result {
-        let units = std::mem::take(&mut runtime.code.executables.remove(executable)?.contents.write().units);
+        let units = std::mem::take(&mut runtime.code.executables.remove(executable)?.contents.lock().units);
         units.iter().filter_map(Unit::code).for_each(|(image, _)| runtime.memory.remove_code(image.base()));
         Ok(())
     }
@@ -262,13 +262,13 @@ api!(
         _loaded: Out<Handle>,
     ) -> Result {
         let (found, source) = (runtime.code.executables.get(executable)?, runtime.code.readers.get(reader)?);
-        found.contents.read().check_open()?;
+        found.contents.lock().check_open()?;
         Err(refuse_host_code(&source))
     }
 
     fn hsa_executable_freeze(runtime: &Runtime, executable: Handle, _options: Text) -> Result {
         let found = runtime.code.executables.get(executable)?;
-        let mut contents = found.contents.write();
+        let mut contents = found.contents.lock();
         contents.check_open()?;
         for (image, _) in contents.units.iter().filter_map(Unit::code) {
             // SAFETY: HSA lets no kernel be launched before its executable is frozen.
@@ -287,7 +287,7 @@ api!(
         let found = value.check().and(runtime.code.executables.get(executable))?;
         answer!(attribute, value, {
             HSA_EXECUTABLE_INFO_PROFILE = 1 => found.profile,
-            HSA_EXECUTABLE_INFO_STATE = 2 => u32::from(found.contents.read().is_frozen),
+            HSA_EXECUTABLE_INFO_STATE = 2 => u32::from(found.contents.lock().is_frozen),
             HSA_EXECUTABLE_INFO_DEFAULT_FLOAT_ROUNDING_MODE = 3 => found.rounding,
         })
     }
@@ -373,7 +373,7 @@ api!(
         value.check()?;
         let (executable, number) =
             runtime.code.executables.owner_of(symbol).ok_or(Status::INVALID_EXECUTABLE_SYMBOL)?;
-        let contents = executable.contents.read();
+        let contents = executable.contents.lock();
         let (symbol, agent, address) = contents.symbol(number).ok_or(Status::INVALID_EXECUTABLE_SYMBOL)?;
         answer!(attribute, value, {
             HSA_EXECUTABLE_SYMBOL_INFO_AGENT = 20 => agent,

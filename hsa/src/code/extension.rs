@@ -46,7 +46,7 @@ fn loaded<T>(describe: impl Fn(Handle, Handle, &Image, &Source) -> Option<T>) ->
     for (handle, executable) in Runtime::current()?.code.executables.all() {
         let describe =
             |unit: &Unit| unit.code().and_then(|(image, source)| describe(handle, unit.agent, image, source));
-        found.extend(executable.contents.read().units.iter().filter_map(describe));
+        found.extend(executable.contents.lock().units.iter().filter_map(describe));
     }
     Ok(found)
 }
@@ -108,7 +108,7 @@ extern "C" fn iterate_loaded_code_objects(
             .executables
             .get(executable)?
             .contents
-            .read()
+            .lock()
             .units
             .iter()
             .map(|unit| unit.code().is_some())
@@ -124,7 +124,7 @@ extern "C" fn loaded_code_object_get_info(loaded: Handle, attribute: u32, value:
         value.check()?;
         let (executable, number) =
             runtime.code.executables.owner_of(loaded).ok_or(Status::INVALID_CODE_OBJECT)?;
-        let contents = executable.contents.read();
+        let contents = executable.contents.lock();
         let unit = contents.units.get(number).ok_or(Status::INVALID_CODE_OBJECT)?;
         let (image, source) = unit.code().ok_or(Status::INVALID_CODE_OBJECT)?;
         answer!(attribute, value, {

@@ -96,7 +96,7 @@ impl<'a> Symbol<'a> {
             Self::Kernel(kernel) => describe_kernel(kernel, attribute, value),
             Self::Variable(variable) => {
                 let layout = (variable.size() as u32, variable.alignment() as u32, variable.is_constant());
-                describe_variable((true, HSA_VARIABLE_SEGMENT_GLOBAL), layout, attribute, value)
+                describe_variable((false, HSA_VARIABLE_SEGMENT_GLOBAL), layout, attribute, value)
             }
             Self::Defined(own) => describe_variable((own.is_for_agent, own.segment), (0, 0, false), attribute, value),
         })

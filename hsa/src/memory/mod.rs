@@ -9,14 +9,13 @@ use std::collections::BTreeMap;
 
 use aqlrt::hsa::{Grain, Heap, MemoryKind, RawMemory};
 use aqlrt::kfd_sys::PAGE_SIZE;
-use parking_lot::Mutex;
 
 use self::pool::{Pool, global_flags};
 use self::ranges::Ranges;
 use crate::ffi::{Address, Handle, In, Out, Value, given, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
-use crate::table::Lazy;
+use crate::sync::{Lazy, Mutex};
 
 const HSA_EXT_POINTER_TYPE_HSA: u32 = 1;
 const HSA_EXT_POINTER_TYPE_LOCKED: u32 = 2;
@@ -275,7 +274,7 @@ api!(
         address: Out<Address>,
     ) -> Result {
         require(host != 0 && size != 0).and_then(|()| address.set(0))?;
-        address.set(lock(runtime, host, size, agents.optional_array(count)?, Grain::Coarse)?)
+        address.set(lock(runtime, host, size, agents.optional_array(count)?, Grain::Fine)?)
     }
 
     fn hsa_amd_memory_lock_to_pool(

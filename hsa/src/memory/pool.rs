@@ -162,7 +162,8 @@ impl Pool<'_> {
         match (self.kind, &self.owner.gpu) {
             (None, _) => 0,
             (_, Some(_)) => whole_pages(self.owner),
-            (_, None) => runtime.cpus().map(whole_pages).sum(),
+            // ROCr adds up the fine-grained pools, of which each CPU has two.
+            (_, None) => 2 * runtime.cpus().map(whole_pages).sum::<u64>(),
         }
     }
 
