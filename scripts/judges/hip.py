@@ -15,16 +15,16 @@ FATAL = {
 }
 
 
-def build(context: Context, target: str) -> Path:
+def build(context: Context, target: str, name: str = "hip_client") -> Path:
     """conda-forge's HIP has no headers, so they come from Debian."""
     headers = debian("sid", "libamdhip64-dev") / "usr"
-    program = context.work / f"hip_client.{target}"
+    program = context.work / f"{name}.{target}"
     flags = [
         *("-x", "hip", "-O2", f"--offload-arch={target}", "-mcode-object-version=5"),
         *(f"--hip-path={headers}", f"--rocm-device-lib-path={device_libraries()}"),
         f"-D__AMDGCN_WAVEFRONT_SIZE={64 if target.startswith('gfx9') else 32}",
     ]
-    tools.run(llvm() / "clang++", *flags, "-c", PROGRAMS / "hip_client.hip", "-o", f"{program}.o")
+    tools.run(llvm() / "clang++", *flags, "-c", PROGRAMS / f"{name}.hip", "-o", f"{program}.o")
     tools.run(llvm() / "clang++", f"{program}.o", *link_to_rocm("amdhip64"), "-o", program)
     return program
 

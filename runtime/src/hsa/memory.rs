@@ -6,7 +6,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use super::MemoryKind;
+use kfd_sys::ioctl::AllocFlags;
+
+use super::{Grain, MemoryKind};
 use super::heap::Store;
 use crate::context::Context;
 use crate::driver::{Allocation, Kind, Purpose, Reach};
@@ -102,10 +104,17 @@ impl Device {
     /// # Safety
     /// The memory stays mapped, and GPUs may write it, until the result is dropped.
     pub unsafe fn lock_memory(&self, start: *mut u8, bytes: u64, kind: MemoryKind) -> Result<RawMemory> {
-        let (context, kind) = (self.context()?, kind.for_driver(false));
-        if kind.is_vram() {
-            return Err(invalid!("host memory cannot be locked as VRAM; give a kind of host memory"));
-        }
+        let context = self.context()?;
+        let kind = match (kind, kind.for_driver(false)) {
+            (MemoryKind::Device(_), _) => {
+                return Err(invalid!("host memory cannot be locked as VRAM; give a kind of host memory"));
+            }
+            // ROCr gives this flag to host memory that it locks, though not to what it allocates.
+            (MemoryKind::Host(Grain::Extended) | MemoryKind::Shared(Grain::Extended), Kind::Raw(flags, reach)) => {
+                Kind::Raw(flags | AllocFlags::EXT_COHERENT, reach)
+            }
+            (_, kind) => kind,
+        };
         // SAFETY: the caller vouches for the memory.
         Ok(RawMemory::new(unsafe { Allocation::over(&context.vm, kind, start as u64, bytes) }?.0, context))
     }

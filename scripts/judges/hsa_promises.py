@@ -1,0 +1,80 @@
+"""C programs run on our HSA library on every kind of machine, and it keeps the promises of docs/hsa.md."""
+
+import re
+import signal
+from pathlib import Path
+
+from . import context as tools
+from . import rocr
+from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_kernels
+from .context import PROGRAMS, ROOT, Context, expect
+from .hsa_common import build_program, on_our_library
+
+EVERYWHERE = ["restart", "share", "failed_copy", "handled_trap", "threads"]
+DIAGNOSES = {
+    "unhandled_trap": "aqlrt: GPU 0: a kernel trapped (a failed assert, an abort or a panic); in flight: trap",
+    "unhandled_fault": "in the page after a 4000-byte buffer; in flight: add",
+}
+# A machine, the environment, and what the program then prints.
+LISTINGS = [
+    ("gfx1100,gfx942", {"ROCR_VISIBLE_DEVICES": "1,0"}, "gfx942 gfx1100"),
+    ("gfx1100", {"ROCR_VISIBLE_DEVICES": ""}, ""),
+    ("gfx1100:denied,gfx90a", {}, "gfx90a"),
+    ("gfx1032,gfx1100", {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}, "gfx1030 gfx1100"),
+    ("no-driver", {}, "no runtime"),
+]
+
+
+def check_client(context: Context, machine: str, scenarios: list[str]) -> None:
+    code = hsa_kernels(context, first_target(machine))
+    result = on_our_library(context, machine, hsa_client(context), code, *scenarios, launches=False)
+    expect_scenarios(result, machine, scenarios)
+
+
+def check_scenario(context: Context, machine: str, program: Path, scenario: str) -> None:
+    code = hsa_kernels(context, first_target(machine))
+    result = emulated(context, machine, program, code, scenario, hsa="aqlrt", timeout=120)
+    expect_scenarios(result, machine, [scenario])
+
+
+def check_abort(context: Context, machine: str, program: Path, scenario: str) -> None:
+    code = hsa_kernels(context, first_target(machine))
+    result = emulated(context, machine, program, code, scenario, hsa="aqlrt", check=False, timeout=60)
+    aborted = result.returncode == 128 + signal.SIGABRT and DIAGNOSES[scenario] in result.stderr
+    expect(aborted, f"{scenario} on {machine} ends with {result.returncode}:\n{result.stdout}{result.stderr}")
+
+
+def check_environment(context: Context, program: Path) -> None:
+    for machine, env, expected in LISTINGS:
+        listed = emulated(context, machine, program, "-", "agents", hsa="aqlrt", env=env).stdout.split()[:-2]
+        expect(listed == expected.split(), f"{machine} with {env} lists {listed}")
+    refused = emulated(context, "gfx1100:no-access", program, "-", "agents", hsa="aqlrt")
+    expect("no runtime" in refused.stdout and "usermod" in refused.stderr, f"no cure in {refused.stderr!r}")
+    override = {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
+    on_our_library(context, "gfx1032", program, hsa_kernels(context, "gfx1030"), "add", env=override)
+
+    # With no shim, on the software GPU that is built into the library.
+    alone = {"AQLRT_EMULATE": "gfx1100", "LD_PRELOAD": str(context.built / "libhsa_runtime64.so")}
+    names = re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())
+    for scenario in ("restart", "absent"):
+        tools.run(program, hsa_kernels(context, "gfx1100"), scenario, env=alone, stdin=" ".join(names))
+
+
+def run(context: Context) -> None:
+    program = build_program(context, PROGRAMS / "hsa_promises.c", "hsa_promises")
+    for target in context.targets:
+        for scenarios in (rocr.ORDINARY, *([scenario] for scenario in rocr.FINAL)):
+            check_client(context, target, scenarios)
+        for scenario in EVERYWHERE:
+            check_scenario(context, target, program, scenario)
+        for scenario in DIAGNOSES:
+            check_abort(context, target, program, scenario)
+        check_scenario(context, f"{target},{target}", program, "successor")
+    for machine, scenarios in rocr.MACHINES.items():
+        check_client(context, machine, scenarios)
+    for machine in rocr.RELATIVES if context.long else rocr.RELATIVES[::4]:
+        check_client(context, machine, ["add", "copies", "rectangle", "scratch", "trap"])
+    check_scenario(context, "gfx90a,driver=1.11", program, "handled_trap")
+    check_scenario(context, "gfx1032:small-bar", program, "threads")
+    check_scenario(context, "gfx1100", program, "many_blocks")
+    check_environment(context, program)
