@@ -25,9 +25,15 @@ pub struct Profiling {
 }
 
 impl Profiling {
-    /// Call before the copy is submitted.
-    pub fn note_copy(&self, agent: &Agent, signal: Handle, description: std::fmt::Arguments<'_>) -> Result {
-        if self.times_copies.load(Ordering::Relaxed) {
+    /// Call before the copy is submitted. It says whether to time it.
+    pub fn note_copy(
+        &self,
+        agent: &Agent,
+        signal: Handle,
+        description: std::fmt::Arguments<'_>,
+    ) -> Result<bool> {
+        let is_timed = self.times_copies.load(Ordering::Relaxed);
+        if is_timed {
             agent.gpu.as_ref().map(GpuAgent::clock).transpose()?;
             self.copiers.lock().insert(signal, agent.handle);
             self.has_copiers.store(true, Ordering::Release);
@@ -41,7 +47,7 @@ impl Profiling {
             }
             None => {}
         }
-        Ok(())
+        Ok(is_timed)
     }
 
     #[inline]

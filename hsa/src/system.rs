@@ -13,6 +13,7 @@ use crate::status::{Result, Status};
 pub const TICKS_PER_SECOND: u64 = 1_000_000_000;
 pub const HSA_MACHINE_MODEL_LARGE: u32 = 1;
 const HSA_ENDIANNESS_LITTLE: u32 = 0;
+const HSA_EXTENSION_IMAGES: u16 = 1;
 const HSA_EXTENSION_AMD_PROFILER: u16 = 0x200;
 const HSA_EXTENSION_AMD_LOADER: u16 = 0x201;
 const HSA_AMD_INTERFACE_VERSION_MAJOR: u16 = 1;
@@ -20,9 +21,17 @@ const HSA_AMD_INTERFACE_VERSION_MINOR: u16 = 6;
 const FIRST_DRIVER_WITH_DMABUF: u32 = 12;
 
 /// The bit set of extensions. As in ROCr it leaves out the loader's, and has the one for time stamps.
-pub const EXTENSIONS: [u8; 128] = {
+const EXTENSIONS: [u8; 128] = {
     let mut bits = [0; 128];
     bits[HSA_EXTENSION_AMD_PROFILER as usize / 8] = 1 << (HSA_EXTENSION_AMD_PROFILER % 8);
+    bits
+};
+
+/// A GPU has the bit for images and a limit of 0 images, as in ROCr on GPUs that have none. Without the bit HIP
+/// aligns pitches to 0 bytes, and `hipMallocPitch` fails.
+pub const GPU_EXTENSIONS: [u8; 128] = {
+    let mut bits = EXTENSIONS;
+    bits[0] |= 1 << HSA_EXTENSION_IMAGES;
     bits
 };
 

@@ -15,7 +15,9 @@ HEADERS = ("stddef.h", "hsa/hsa_ext_amd.h", "hsa/hsa_ven_amd_loader.h")
 
 
 def symbols(file: Path, which: str) -> set[str]:
-    return set(tools.run(llvm() / "llvm-nm", "--dynamic", which, "--format=just-symbols", file).stdout.split())
+    return set(
+        tools.run(llvm() / "llvm-nm", "--dynamic", which, "--format=just-symbols", file).stdout.split()
+    )
 
 
 def unversioned(names: set[str]) -> set[str]:

@@ -31,5 +31,7 @@ def on_our_library(
     name = Path(program[0]).name
     expect("aqlrt: the HSA library has started" in result.stderr, f"{name} did not start our library")
     expect("contract violation" not in result.stderr, f"{name} on {machine}:\n{result.stderr}")
-    expect(not launches or "kernel arguments" in recording.read_text(), f"{name} launched nothing on {machine}")
+    expect(
+        not launches or "kernel arguments" in recording.read_text(), f"{name} launched nothing on {machine}"
+    )
     return result

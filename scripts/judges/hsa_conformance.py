@@ -28,7 +28,9 @@ DIFFERENCES = {
     "the engines for xGMI links are not used, so they are not reported as free": [
         r"hsa_amd_memory_copy_engine_status\((cpu|gpus\[0\], cpu)",
     ],
-    "doorbells are not mapped for the GPU, so a kernel cannot ring one": [r"allocates with the flags 0x94000008"],
+    "doorbells are not mapped for the GPU, so a kernel cannot ring one": [
+        r"allocates with the flags 0x94000008"
+    ],
     "the specification has IS_CONST true for a constant, and ROCr has it the wrong way round": [
         r"symbol (table|counter): \w+ 0xa$",
     ],
@@ -53,7 +55,9 @@ def results(context: Context, machine: str, command: list[Path], hsa: str) -> di
     seen: Counter[str] = Counter()
     found = {}
     recording = context.work / "recording.jsonl"
-    for line in emulated(context, machine, *command, hsa=hsa, record=recording, timeout=120).stdout.splitlines():
+    for line in emulated(
+        context, machine, *command, hsa=hsa, record=recording, timeout=120
+    ).stdout.splitlines():
         label, _, result = line.rpartition(" => ")
         seen[label] += 1
         found[label if seen[label] == 1 else f"{label} #{seen[label]}"] = result
@@ -73,10 +77,15 @@ def compare(context: Context, machine: str, program: Path) -> set[str]:
     patterns = [pattern for listed in DIFFERENCES.values() for pattern in listed]
     excuses = {label: next((p for p in patterns if re.search(p, label)), "") for label in differing}
     unlisted = [
-        f"{label}: ROCr {theirs.get(label)}, aqlrt {ours.get(label)}" for label in differing if not excuses[label]
+        f"{label}: ROCr {theirs.get(label)}, aqlrt {ours.get(label)}"
+        for label in differing
+        if not excuses[label]
     ]
     expect(not unlisted, f"on {machine}:\n" + "\n".join(unlisted))
-    print(f"{machine}: {len(ours) - len(differing)} results agree, {len(differing)} differ as listed", flush=True)
+    print(
+        f"{machine}: {len(ours) - len(differing)} results agree, {len(differing)} differ as listed",
+        flush=True,
+    )
     return set(excuses.values())
 
 

@@ -1,11 +1,8 @@
-"""rocminfo prints the same on our HSA library as on ROCr, apart from the listed differences."""
+"""rocminfo prints the same on our HSA library as on ROCr."""
 
 from .clients import emulated
 from .context import Context, debian, expect, rocm
 from .hsa_common import on_our_library
-
-# What ROCr has in a line, and what we have.
-DIFFERENCES: dict[str, str] = {}
 
 
 def run(context: Context) -> None:
@@ -15,7 +12,10 @@ def run(context: Context) -> None:
         rocminfo = debian(suite, "rocminfo") / "usr/bin/rocminfo"
         theirs = emulated(context, machine, rocminfo, env=env).stdout.splitlines()
         ours = on_our_library(context, machine, rocminfo, env=env, launches=False).stdout.splitlines()
-        expect(len(ours) == len(theirs) > 100, f"{suite}'s rocminfo prints {len(ours)} lines, and {len(theirs)} on ROCr")
+        expect(
+            len(ours) == len(theirs) > 100,
+            f"{suite}'s rocminfo prints {len(ours)} lines, and {len(theirs)} on ROCr",
+        )
         differing = [(a, b) for a, b in zip(theirs, ours, strict=True) if a != b]
         expect(not differing, "\n".join(f"ROCr:  {a}\naqlrt: {b}" for a, b in differing))
         print(f"{suite}'s rocminfo prints the same {len(ours)} lines", flush=True)

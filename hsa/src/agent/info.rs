@@ -8,7 +8,7 @@ use crate::ffi::{Address, Bytes, Handle, Out, Value, c_array, require};
 use crate::queue::QUEUE_SIZES;
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
-use crate::system::{EXTENSIONS, HSA_MACHINE_MODEL_LARGE, TICKS_PER_SECOND};
+use crate::system::{GPU_EXTENSIONS, HSA_MACHINE_MODEL_LARGE, TICKS_PER_SECOND};
 
 const HSA_AGENT_FEATURE_KERNEL_DISPATCH: u32 = 1;
 const HSA_PROFILE_BASE: u32 = 0;
@@ -62,7 +62,7 @@ impl Agent {
             HSA_AGENT_INFO_NODE = 16 | HSA_AMD_AGENT_INFO_DRIVER_NODE_ID = 0xA004 => self.node_id,
             HSA_AGENT_INFO_DEVICE = 17 => if is_gpu { HSA_DEVICE_TYPE_GPU } else { HSA_DEVICE_TYPE_CPU },
             HSA_AGENT_INFO_CACHE_SIZE = 18 => self.cache_sizes(),
-            HSA_AGENT_INFO_EXTENSIONS = 20 => if is_gpu { EXTENSIONS } else { [0; 128] },
+            HSA_AGENT_INFO_EXTENSIONS = 20 => if is_gpu { GPU_EXTENSIONS } else { [0; 128] },
             HSA_AGENT_INFO_VERSION_MAJOR = 21 | HSA_AGENT_INFO_VERSION_MINOR = 22 => 1u16,
             HSA_AGENT_INFO_FAST_F16_OPERATION = 24 => is_gpu,
             HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS = 0x3000

@@ -43,16 +43,13 @@ enum Route {
 }
 
 impl GpuAgent {
-    /// The first copy engine of gfx90a must only copy from the host, so ROCr has that queue take it.
+    /// The first copy engine of gfx90a must only copy from the host, so ROCr refuses it for other copies.
     fn reserves_first_engine(&self) -> bool {
         self.properties.gfx.packed() == 90010
     }
 
     fn copy_queue(&self, route: Route) -> Result<&CopyQueue> {
         self.copy_queues[route as usize].get(|| {
-            if route == Route::Outward && self.reserves_first_engine() {
-                self.copy_queue(Route::Inward)?;
-            }
             Ok(self.device()?.copy_queue(if route == Route::Within {
                 CopyEngine::Kernels
             } else {
@@ -145,10 +142,12 @@ impl Ordering {
         let description = format_args!(
             "copy {count} rows of {bytes} bytes from {source:#x} to {destination:#x}, then signal {done:#x}"
         );
-        runtime.profiling.note_copy(agent, done, description)?;
+        let is_timed = runtime.profiling.note_copy(agent, done, description)?;
         match &agent.gpu {
             // SAFETY: the program vouches for the memory and the signals.
-            Some(gpu) => Ok(unsafe { gpu.copy_queue(route)?.copy(&mut copies, &self.after, self.done) }?),
+            Some(gpu) => {
+                Ok(unsafe { gpu.copy_queue(route)?.copy(&mut copies, &self.after, self.done, is_timed) }?)
+            }
             None => self.copy_on_thread(runtime, first),
         }
     }

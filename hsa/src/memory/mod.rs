@@ -205,6 +205,8 @@ fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: G
     }
     known.locks.insert((host, size), (address, 1));
     known.longest_lock = known.longest_lock.max(size);
+    // ROCr reports both of the coherent kinds as fine-grained.
+    let grain = if grain == Grain::Extended { Grain::Fine } else { grain };
     known.insert(Entry { address, ..Entry::new(memory, size, Origin::Locked { host }, cpu.handle, grain) });
     Ok(address)
 }
@@ -274,7 +276,7 @@ api!(
         address: Out<Address>,
     ) -> Result {
         require(host != 0 && size != 0).and_then(|()| address.set(0))?;
-        address.set(lock(runtime, host, size, agents.optional_array(count)?, Grain::Fine)?)
+        address.set(lock(runtime, host, size, agents.optional_array(count)?, Grain::Extended)?)
     }
 
     fn hsa_amd_memory_lock_to_pool(

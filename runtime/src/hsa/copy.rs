@@ -41,7 +41,7 @@ struct State {
 impl Device {
     /// A queue for copies that signals order.
     pub fn copy_queue(&self, engine: CopyEngine) -> Result<CopyQueue> {
-        let make = if engine == CopyEngine::Dma { Copying::new } else { Copying::kernels };
+        let make = if engine == CopyEngine::Dma { Copying::untracked } else { Copying::kernels };
         let lane = Lane::new(self.context()?, &QueueOptions::default().profiling(), make)?;
         Ok(CopyQueue(LeakInChild::new(Mutex::new(State { lane, unfinished: VecDeque::new() }))))
     }
@@ -116,8 +116,8 @@ pub(super) fn upload(
 }
 
 impl CopyQueue {
-    /// Copies once every signal of `after` is 0, and then takes 1 from `done`, which also gets the time stamps.
-    /// It returns at once, unless 1,024 copies are unfinished.
+    /// Copies once every signal of `after` is 0, and then takes 1 from `done`, which gets time stamps if the copy
+    /// `is_timed`. It returns at once, unless 1,024 copies are unfinished.
     ///
     /// Where a PCIe slot carries no atomics, nothing else may change `done` until then.
     ///
@@ -129,10 +129,11 @@ impl CopyQueue {
         copies: impl IntoIterator<Item = Rows>,
         after: &[RawSignal<'_>],
         done: RawSignal<'_>,
+        is_timed: bool,
     ) -> Result<()> {
         let State { lane, unfinished } = &mut *lock(self.0.get()?);
         let after = after.iter().map(|signal| signal.handle());
-        lane.copy_between_signals(after, copies.into_iter(), (done.handle(), done.load()))?;
+        lane.copy_between_signals(after, copies.into_iter(), (done.handle(), done.load()), is_timed)?;
         while unfinished.pop_front_if(|(fence, _)| matches!(fence.is_done(), Ok(true))).is_some() {}
         unfinished.push_back((lane.finish(), done.handle()));
         Ok(())

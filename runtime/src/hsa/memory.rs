@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU32;
 
 use kfd_sys::ioctl::AllocFlags;
 
-use super::{Grain, MemoryKind};
 use super::heap::Store;
+use super::{Grain, MemoryKind};
 use crate::context::Context;
 use crate::driver::{Allocation, Kind, Purpose, Reach};
 use crate::error::invalid;
@@ -110,9 +110,10 @@ impl Device {
                 return Err(invalid!("host memory cannot be locked as VRAM; give a kind of host memory"));
             }
             // ROCr gives this flag to host memory that it locks, though not to what it allocates.
-            (MemoryKind::Host(Grain::Extended) | MemoryKind::Shared(Grain::Extended), Kind::Raw(flags, reach)) => {
-                Kind::Raw(flags | AllocFlags::EXT_COHERENT, reach)
-            }
+            (
+                MemoryKind::Host(Grain::Extended) | MemoryKind::Shared(Grain::Extended),
+                Kind::Raw(flags, reach),
+            ) => Kind::Raw(flags | AllocFlags::EXT_COHERENT, reach),
             (_, kind) => kind,
         };
         // SAFETY: the caller vouches for the memory.

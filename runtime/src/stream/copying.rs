@@ -37,6 +37,19 @@ impl Copying {
         }
     }
 
+    /// As [`new`](Self::new), where only the callers' signals are to get time stamps.
+    pub(crate) fn untracked(
+        context: &Context,
+        client: &Arc<dyn Client>,
+        options: &QueueOptions,
+    ) -> Result<Self> {
+        let mut copying = Self::new(context, client, options)?;
+        if let Choice::Sdma(sdma) = &mut copying.0 {
+            sdma.profiling = false;
+        }
+        Ok(copying)
+    }
+
     pub(crate) fn kernels(
         context: &Context,
         client: &Arc<dyn Client>,

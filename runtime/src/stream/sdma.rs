@@ -28,7 +28,9 @@ pub(super) struct Sdma {
     gfx: GfxVersion,
     traits: Traits,
     flushes_hdp: bool,
-    profiling: bool,
+    pub profiling: bool,
+    /// Whether a caller's signal has been given a start time, and so awaits an end.
+    has_start: bool,
     /// Bytes written, which never wrap.
     written: u64,
     /// Whether the open submission has a copy or fill yet.
@@ -49,7 +51,7 @@ impl Sdma {
         let flushes_hdp = (gfx.major, gfx.minor) != (10, 1)
             && vm.host_link.is_none_or(|link| link.link_type != HSA_IOLINK_TYPE_XGMI);
         let (traits, profiling) = (Traits::of(gfx), options.profiling);
-        Ok(Self { queue, gfx, traits, flushes_hdp, profiling, written: 0, has_body: false })
+        Ok(Self { queue, gfx, traits, flushes_hdp, profiling, has_start: false, written: 0, has_body: false })
     }
 
     /// Writes a packet. None may cross the ring's end, so what is left there is filled with no-ops.
@@ -139,12 +141,15 @@ impl Commands for Sdma {
     }
 
     fn push_start(&mut self, signal: u64) {
+        self.has_start = true;
         self.push(&sdma::time_stamp(signal + offset_of!(amd_signal_t, start_ts) as u64));
     }
 
     fn push_completion(&mut self, _: &Order, signal: u64, value: i64) {
         self.end_body();
-        self.push(&sdma::time_stamp(signal + offset_of!(amd_signal_t, end_ts) as u64));
+        if std::mem::take(&mut self.has_start) {
+            self.push(&sdma::time_stamp(signal + offset_of!(amd_signal_t, end_ts) as u64));
+        }
         let link = self.queue.shared.vm.host_link;
         if link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT == 0) {
             return self.push(&sdma::decrement(value_of(signal)));

@@ -59,13 +59,16 @@ impl<E: Engine> Lane<E> {
         mut after: impl Iterator<Item = u64>,
         mut copies: impl Iterator<Item = Rows>,
         (done, value): (u64, i64),
+        is_timed: bool,
     ) -> Result<()> {
         self.begin()?;
         after.try_for_each(|signal| {
             self.engine.make_room(&mut self.order).map(|()| self.engine.push_wide_wait(signal))
         })?;
-        self.engine.make_room(&mut self.order)?;
-        self.engine.push_start(done);
+        if is_timed {
+            self.engine.make_room(&mut self.order)?;
+            self.engine.push_start(done);
+        }
         copies.try_for_each(|rows| self.push_rows(rows))?;
         self.engine.make_room(&mut self.order)?;
         self.engine.push_completion(&self.order, done, value);

@@ -16,3 +16,4 @@ mod rig;
 mod several;
 mod soundness;
 mod streams;
+mod untracked;

@@ -1,4 +1,6 @@
 // LLVM's liboffload adds two vectors on every AMD GPU: offload CODE_OBJECT, which is that of hsa_kernels.c.
+#include <stdbool.h>
+// It needs `bool`.
 #include <OffloadAPI.h>
 
 #include "expect.h"
