@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 
-use aqlrt::{Device, System};
+use aqlrt::Device;
 
 use crate::aqlrt_status;
 use crate::pointers::{c_string, give, required, text};
@@ -37,11 +37,7 @@ fn handle(device: Device) -> Box<aqlrt_device> {
 /// Counts the GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists. It may be 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_device_count(out: Option<&mut MaybeUninit<usize>>) -> aqlrt_status {
-    let count = || match System::current().and_then(|system| system.gpus()) {
-        Err(error) if error.is_no_gpu() => Ok(0),
-        gpus => Ok(gpus?.into_iter().filter_map(|gpu| gpu.index.ok()).max().map_or(0, |last| last + 1)),
-    };
-    guard(|| give(out, count))
+    guard(|| give(out, Device::count))
 }
 
 /// Opens a GPU by index. It never falls back to a software GPU.

@@ -9,12 +9,7 @@ use crate::stream::Stream;
 /// The number of GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists.
 #[pyfunction]
 pub fn device_count() -> PyResult<usize> {
-    match aqlrt::System::current().and_then(|system| system.gpus()) {
-        Err(error) if error.is_no_gpu() => Ok(0),
-        gpus => {
-            Ok(gpus.or_raise()?.into_iter().filter_map(|gpu| gpu.index.ok()).max().map_or(0, |last| last + 1))
-        }
-    }
+    aqlrt::Device::count().or_raise()
 }
 
 #[pyclass(frozen, module = "aqlrt._native")]
