@@ -111,12 +111,14 @@ impl Timer {
 fn launches(device: &Device, timer: &mut Timer) -> anyhow::Result<()> {
     let kernel = device.load(CODE)?.kernel("nothing")?.typed::<()>()?;
     let (mut stream, grid) = (device.stream()?, Grid::groups(1, 1)?);
-    // SAFETY: the kernel touches no memory.
-    let mut launch = || unsafe { stream.launch(&kernel, grid, ()) };
-    timer.measure("launch and wait", Unit::Microseconds, || launch()?.wait())?;
+    let mut launch = |waits: bool| {
+        // SAFETY: the kernel touches no memory.
+        let fence = unsafe { stream.launch(&kernel, grid, ()) }?;
+        if waits { fence.wait() } else { Ok(()) }
+    };
+    timer.measure("launch and wait", Unit::Microseconds, || launch(true))?;
     timer.measure("launches in a row", Unit::LaunchRate, || {
-        (1..LAUNCHES).try_for_each(|_| launch().map(drop))?;
-        launch()?.wait()
+        (1..=LAUNCHES).try_for_each(|number| launch(number == LAUNCHES))
     })?;
     timer.measure("launches in a batch", Unit::LaunchRate, || {
         let mut batch = stream.batch();

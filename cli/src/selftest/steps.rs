@@ -75,7 +75,7 @@ impl Bench {
     ) -> aqlrt::Result<Fence> {
         let kernel = self.gpu.load(KERNELS)?.kernel(name)?.typed::<S>()?;
         // SAFETY: the caller's promise.
-        unsafe { stream.launch(&kernel, grid, arguments) }
+        unsafe { stream.launch(&kernel, grid, arguments) }.cloned()
     }
 
     fn add(&self, stream: &mut Stream, count: u32) -> Checked {

@@ -20,8 +20,8 @@ fn after_a_trap_or_an_illegal_instruction_other_streams_go_on() {
                 (Gate::new(gpu), gpu.stream().unwrap(), gpu.stream().unwrap());
             let (mut spoilt, mut sound) = (stream.zeros(1).unwrap(), stream.upload(&[3]).unwrap());
             let before = gate.stall(&mut stream, &mut sound);
-            let failed = unsafe { stream.launch(&bad, one(), (&mut spoilt,)) }.unwrap();
-            let after = unsafe { stream.launch(&set, one(), (&mut spoilt, 0, 9)) }.unwrap();
+            let failed = unsafe { stream.launch(&bad, one(), (&mut spoilt,)) }.unwrap().clone();
+            let after = unsafe { stream.launch(&set, one(), (&mut spoilt, 0, 9)) }.unwrap().clone();
             gate.open();
 
             let cause = fault(failed.wait_timeout(PATIENCE));
@@ -85,7 +85,7 @@ fn a_page_fault_loses_that_gpu_alone_and_wakes_every_waiter() {
             let (mut stream, mut bystander) = (gpu.stream().unwrap(), gpu.stream().unwrap());
             let (mut buffer, mut pinned) = (stream.zeros::<u32>(1024).unwrap(), gpu.pinned(1).unwrap());
             let (stalled, signal) = (gate.stall(&mut bystander, &mut pinned), gpu.signal(1).unwrap());
-            let good = unsafe { stream.launch(&set, one(), (&mut buffer, 1023, 1)) }.unwrap();
+            let good = unsafe { stream.launch(&set, one(), (&mut buffer, 1023, 1)) }.unwrap().clone();
             good.wait().unwrap();
 
             let cause = std::thread::scope(|scope| {

@@ -95,7 +95,7 @@ impl Gate {
 
     /// Launches a kernel that adds 1 to the first element once the gate is open.
     pub fn stall(&self, stream: &mut Stream, out: &mut impl MemoryMut<Element = u32>) -> Fence {
-        unsafe { stream.launch(&self.kernel, one(), (&self.flag, out)) }.unwrap()
+        unsafe { stream.launch(&self.kernel, one(), (&self.flag, out)) }.unwrap().clone()
     }
 
     pub fn open(&self) {
