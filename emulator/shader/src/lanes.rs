@@ -56,6 +56,11 @@ impl Register {
                 old.copy_from_slice(new);
                 continue;
             }
+            if lanes == 0 {
+                continue;
+            }
+            // Knowing that all bits are taken, the compiler would use masked stores, which are slow on AMD.
+            let bits = std::hint::black_box(bits);
             for lane in 0..32 {
                 let taken = (lanes >> lane & 1).wrapping_neg() & bits;
                 old[lane] = old[lane] & !taken | new[lane] & taken;

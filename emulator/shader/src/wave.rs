@@ -1,5 +1,6 @@
 //! The registers of one wave.
 
+use std::hint::cold_path;
 use std::ops::Range;
 
 use crate::lanes::{Register, RegisterFile, Width, join};
@@ -154,8 +155,14 @@ impl Wave {
             Operand::Scalar(index) if wide => self.pair(index),
             Operand::Scalar(index) => self.scalar(index).into(),
             Operand::Constant(value) => value,
-            Operand::Condition(condition) => self.holds(condition).into(),
-            Operand::Vector(index) => self.vectors.lane(index, 0, wide),
+            Operand::Condition(condition) => {
+                cold_path();
+                self.holds(condition).into()
+            }
+            Operand::Vector(index) => {
+                cold_path();
+                self.vectors.lane(index, 0, wide)
+            }
         }
     }
 

@@ -27,7 +27,7 @@ use value::Value;
 pub(crate) use value::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
 
 use crate::isa::Isa;
-use crate::lanes::{RegisterFile, join, lanes_in};
+use crate::lanes::{Register, RegisterFile, join, lanes_in};
 use crate::simd::Avx2;
 
 /// The function of a vector instruction, by its mnemonic without `v_`.
@@ -133,7 +133,11 @@ impl<A, F: Signature<A>, const VECTORISED: bool> Body for Closure<F, A, VECTORIS
                 let (mut flags, mut left) = (0, lanes.active);
                 while left != 0 {
                     let first = left.trailing_zeros() as usize & 32;
-                    flags |= u64::from(half_wave(&self.0, lanes, first)) << first;
+                    if F::IS_ALL_WIDE {
+                        wide_half_wave(&self.0, simd, lanes, first);
+                    } else {
+                        flags |= u64::from(half_wave(&self.0, lanes, first)) << first;
+                    }
                     left &= !(u64::from(u32::MAX) << first);
                 }
                 flags
@@ -170,6 +174,31 @@ fn half_wave<A, F: Signature<A>>(function: &F, lanes: &mut Lanes, first: usize) 
     flags_out
 }
 
+/// [`half_wave`] for a function of 64-bit values alone, to which the order of the lanes is nothing.
+#[inline(always)]
+fn wide_half_wave<A, F: Signature<A>>(function: &F, simd: Avx2, lanes: &mut Lanes, first: usize) {
+    let &[a, b, c] = lanes.sources;
+    for eight in first / 8..first / 8 + 4 {
+        if (lanes.active >> (8 * eight)) as u8 == 0 {
+            continue;
+        }
+        let part = |register: &Register| register.0.as_chunks().0[eight];
+        let [a, b, c] = [lanes.file.pair(a), lanes.file.pair(b), lanes.file.pair(c)];
+        let (a, b, c) = (
+            simd.join(part(&a[0]), part(&a[1])),
+            simd.join(part(&b[0]), part(&b[1])),
+            simd.join(part(&c[0]), part(&c[1])),
+        );
+        let mut values = [0; 8];
+        for index in 0..8 {
+            values[index] = function.apply([a[index], b[index], c[index], 0], false).0;
+        }
+        for (register, words) in lanes.file.pair_mut(lanes.destination).iter_mut().zip(simd.split(values)) {
+            register.0.as_chunks_mut().0[eight] = words;
+        }
+    }
+}
+
 #[inline(never)]
 fn lane_by_lane(body: &dyn Body, result: Type, lanes: &mut Lanes) -> u64 {
     let mut flags = 0;
@@ -187,6 +216,7 @@ fn lane_by_lane(body: &dyn Body, result: Type, lanes: &mut Lanes) -> u64 {
 /// A closure over [`Value`]s, whose argument types are the tuple `A`.
 trait Signature<A>: Send + Sync + 'static {
     const RESULT: Type;
+    const IS_ALL_WIDE: bool;
     fn apply(&self, sources: [u64; 4], flag: bool) -> (u64, bool);
     fn describe(body: Box<dyn Body>) -> Function;
 }
@@ -198,6 +228,7 @@ macro_rules! signature {
             F: Fn($($argument),*) -> R + Send + Sync + 'static,
         {
             const RESULT: Type = R::TYPE;
+            const IS_ALL_WIDE: bool = R::TYPE.is_wide() && !R::HAS_FLAG $(&& $argument::TYPE.is_wide())*;
 
             #[inline(always)]
             fn apply(&self, sources: [u64; 4], flag: bool) -> (u64, bool) {
@@ -241,7 +272,7 @@ fn describe(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lanes::{Register, Width};
+    use crate::lanes::Width;
 
     /// Also runs the path of a processor without AVX2, which no other test reaches on one with it.
     #[test]

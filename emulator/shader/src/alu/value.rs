@@ -7,21 +7,22 @@ pub(crate) enum Type {
     None,
     Int16,
     Int32,
-    Unsigned64,
-    Signed64,
     /// Functions see and return an `f32`; their caller converts.
     F16,
     F32,
-    F64,
     /// Two f16 in a word.
     F16Pair,
     /// Two bf16 in a word.
     Bf16Pair,
+    // The wide types come together, so that one comparison finds them.
+    Unsigned64,
+    Signed64,
+    F64,
 }
 
 impl Type {
     #[inline(always)]
-    pub fn is_wide(self) -> bool {
+    pub const fn is_wide(self) -> bool {
         matches!(self, Self::Unsigned64 | Self::Signed64 | Self::F64)
     }
 

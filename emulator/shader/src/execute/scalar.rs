@@ -9,20 +9,24 @@ use crate::wave::{Wave, scalar};
 #[inline(always)]
 pub(super) fn execute(wave: &mut Wave, op: &ScalarOp) -> Result<(), Exception> {
     let function = &op.function;
-    let ([mut a, b, c], mut destination) = (op.sources, op.destination);
-    if let Some(relative) = op.relative {
+    let (mut a, mut destination) = (op.sources[0], op.destination);
+    if let Some(relative) = &op.relative {
+        std::hint::cold_path();
         if let Operand::Scalar(index) = &mut a {
             *index = index.wrapping_add(index_from_m0(wave, relative.source) as u8);
         }
         destination = destination.wrapping_add(index_from_m0(wave, relative.destination) as u8);
     }
-    let sources = [
+    let (a, b) = (
         wave.uniform(a, function.sources[0].is_wide()),
-        wave.uniform(b, function.sources[1].is_wide()),
-        wave.uniform(c, false),
-    ];
-    let (value, flag) =
-        if op.has_floats { call_on_floats(wave, op, sources)? } else { function.call(sources, wave.scc) };
+        wave.uniform(op.sources[1], function.sources[1].is_wide()),
+    );
+    // Only a float instruction has a third source.
+    let (value, flag) = if op.has_floats {
+        call_on_floats(wave, op, [a, b, wave.uniform(op.sources[2], false)])?
+    } else {
+        function.call([a, b, 0], wave.scc)
+    };
     let wide = function.result.is_wide();
     let mut value = if wide { value } else { value & 0xffff_ffff };
     if function.flags_nonzero {
