@@ -65,7 +65,8 @@ fn kernels_print_to_stdout_by_default() {
     let stdout = in_child(&[emulating("gfx1100")], || {
         let gpu = Device::open(0).unwrap();
         let greet = gpu.load(include_bytes!("kernels/printing.bundle")).unwrap().kernel("greet").unwrap();
-        unsafe { gpu.stream().unwrap().launch(&greet.typed::<(i32, f64)>().unwrap(), one(), (5, 0.25)) }
+        let mut stream = gpu.stream().unwrap();
+        unsafe { stream.launch(&greet.typed::<(i32, f64)>().unwrap(), one(), (5, 0.25)) }
             .unwrap()
             .wait()
             .unwrap();
@@ -82,7 +83,7 @@ fn a_trace_has_every_launch_and_copy_in_order() {
         let (count, mut stream) = (counter(&gpu), gpu.stream().unwrap());
         let mut total = stream.zeros(1).unwrap();
         let mut batch = stream.batch();
-        (0..3).for_each(|_| unsafe { batch.launch(&count, one(), (&mut total,)) }.unwrap());
+        (0..3).for_each(|_| unsafe { batch.launch(&count, one(), (&mut total,)) }.unwrap().clone());
         drop(batch);
         assert_eq!(stream.download(&total).unwrap(), [3]);
     });

@@ -86,9 +86,9 @@ impl Drop for Reservation {
         let (start, length) = self.whole;
         if length != 0 {
             // SAFETY: the range is this value's own, and every reference into it borrowed the value.
-            _ = super::insist(|| {
-                unsafe { self.os.munmap(start, length) }.map_err(|errno| CallError { call: "munmap", errno })
-            });
+            if let Err(errno) = unsafe { self.os.munmap(start, length) } {
+                tracing::warn!(%errno, "munmap failed");
+            }
         }
     }
 }

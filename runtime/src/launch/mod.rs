@@ -11,7 +11,7 @@ use aqlrt_loader::{Parameter, ParameterKind};
 pub use self::dynamic::Args;
 pub use self::error::LaunchError;
 pub use self::grid::{Extent, Grid};
-pub(crate) use self::prepare::Checked;
+
 pub(crate) use self::typed::Typed;
 pub use self::typed::{Address, Argument, Arguments, In, Local, Out, Param, Signature, TypedKernel};
 use crate::Kernel;

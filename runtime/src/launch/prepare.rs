@@ -16,9 +16,9 @@ const DEFAULT_STACK: u32 = 1024;
 
 /// A launch that has passed its checks.
 pub(crate) struct Checked<'a, A> {
-    pub kernel: &'a Kernel,
+    kernel: &'a Kernel,
     pub layout: &'a KernargLayout,
-    pub arguments: &'a A,
+    arguments: &'a A,
     grid: &'a Grid,
     /// LDS holds the kernel's own variables, then the grid's dynamic part, then the LDS arguments.
     static_lds: u32,
@@ -102,22 +102,35 @@ impl Kernel {
     }
 }
 
+/// Not inlined: as parameters the references are known not to alias, so no value is spilled on its way.
+#[inline(never)]
+fn write_hidden(
+    segment: &mut [u8],
+    layout: &KernargLayout,
+    grid: &Grid,
+    constants: &HiddenArguments,
+    dynamic_lds_size: u32,
+    queue: u64,
+) {
+    let hidden = HiddenArguments {
+        block_count: grid.whole_groups,
+        group_size: grid.group,
+        remainder: grid.remainder,
+        global_offset: grid.offset.map(u64::from),
+        dimensions: grid.dimensions,
+        dynamic_lds_size,
+        queue,
+        ..*constants
+    };
+    layout.fill(segment, &hidden);
+}
+
 impl<A: Payload> Checked<'_, A> {
     /// Writes the whole kernarg segment. `constants` has the hidden arguments that do not depend on the launch.
     #[inline(always)]
     pub fn write_kernargs(&self, segment: &mut [u8], constants: &HiddenArguments, queue: u64) {
         let (grid, parameters) = (self.grid, self.layout.parameters());
-        let hidden = HiddenArguments {
-            block_count: grid.whole_groups,
-            group_size: grid.group,
-            remainder: grid.remainder,
-            global_offset: grid.offset.map(u64::from),
-            dimensions: grid.dimensions,
-            dynamic_lds_size: self.lds - self.static_lds,
-            queue,
-            ..*constants
-        };
-        self.layout.fill(segment, &hidden);
+        write_hidden(segment, self.layout, grid, constants, self.lds - self.static_lds, queue);
         let mut lds = u64::from(self.static_lds) + u64::from(grid.dynamic_lds);
         self.arguments.each(
             #[inline(always)]

@@ -25,6 +25,7 @@ struct Inner {
     /// The hidden arguments that are the same in every launch.
     hidden: HiddenArguments,
     printf: Option<Arc<PrintfFormats>>,
+    is_plain: bool,
     module: Module,
 }
 
@@ -35,6 +36,9 @@ impl Kernel {
         let vm = &context.vm;
         let (pointers, printf) = services::provide(context, info, loaded.version)?;
         Ok(Self(Arc::new(Inner {
+            is_plain: printf.is_none()
+                && loaded.externals.is_empty()
+                && crate::Compute::can_credit(info.kernarg()),
             info: info.clone(),
             vm: Arc::clone(vm),
             object: loaded.base + info.descriptor_offset(),
@@ -107,10 +111,10 @@ impl Kernel {
         self.0.printf.is_some()
     }
 
-    /// Whether its launches involve no memory but their arguments.
+    /// Whether its launches involve no memory but their arguments, and those are few.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.0.printf.is_none() && self.0.externals.is_empty()
+        self.0.is_plain
     }
 
     /// If it prints through a buffer, a fresh one for one launch, whose address goes into `hidden`.

@@ -107,9 +107,8 @@ impl Wake for Unpark {
     }
 }
 
-struct DropOnWake<T>(#[allow(dead_code)] Mutex<T>);
+struct DropOnWake<T>(#[expect(dead_code, reason = "it is there to be dropped")] Mutex<T>);
 
-#[allow(clippy::manual_noop_waker)]
 impl<T: Send> Wake for DropOnWake<T> {
     fn wake(self: Arc<Self>) {}
 }

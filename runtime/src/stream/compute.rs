@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use aqlrt_loader::KernargLayout;
 use kfd_sys::aql::*;
 
 use super::engine::{Commands, Engine};
@@ -16,6 +17,8 @@ use crate::{LaunchError, QueueOptions, Result};
 
 /// Kernargs start on a cache line, which also gives the 16 bytes of alignment that all need.
 const KERNARG_ALIGNMENT: u64 = 64;
+/// The most kernargs that a launch on credit has: the hidden arguments and as many bytes again.
+const CREDITED_KERNARGS: u64 = 512;
 const BLIT_GROUP_SIZE: u64 = 64;
 
 /// The engine of a stream that launches kernels. Its copies and fills are kernels too.
@@ -32,6 +35,8 @@ pub struct Compute {
     ring_limit: u64,
     /// The scratch for each wave that has been set aside.
     wave_scratch: u64,
+    /// How many small launches are known to fit in every ring, so that each need not work that out.
+    credit: u64,
 }
 
 /// The first word of a packet that waits for all earlier ones of its queue.
@@ -73,6 +78,7 @@ impl Compute {
             next: Cursor::default(),
             ring_limit: packets.into(),
             wave_scratch: 0,
+            credit: 0,
         })
     }
 
@@ -108,6 +114,8 @@ impl Compute {
     /// one half while the other is written; and a slot is kept until its submission has finished.
     #[inline]
     pub(super) fn free_packets(&mut self, order: &Order) -> u64 {
+        // Whoever asks is about to take room that the credit counts on.
+        self.credit = 0;
         let ring = self.queue.ring();
         if self.next.packets + 1 >= self.ring_limit {
             self.ring_limit = ring.limit();
@@ -123,10 +131,40 @@ impl Compute {
                 <= order.freed.kernargs + self.kernargs.size()
     }
 
+    /// Whether a kernel's segments are small enough for a launch on credit.
+    pub(crate) fn can_credit(layout: &KernargLayout) -> bool {
+        layout.size() as u64 <= CREDITED_KERNARGS && layout.alignment() as u64 <= KERNARG_ALIGNMENT
+    }
+
+    /// Counts the launches that fit before any ring is full, or that of the kernargs wraps.
+    pub(super) fn grant_credit(&mut self, order: &Order) {
+        let (capacity, start) =
+            (self.kernargs.size(), self.next.kernargs.next_multiple_of(KERNARG_ALIGNMENT));
+        let bytes =
+            (capacity - start % capacity).min((order.freed.kernargs + capacity).saturating_sub(start));
+        self.credit = self.free_packets(order).min(order.free_signals()).min(bytes / CREDITED_KERNARGS);
+    }
+
+    #[inline(always)]
+    pub(super) fn take_credit(&mut self, order: &Order) -> bool {
+        let has_credit = self.credit > 0 && !order.timeline.is_named(order.open);
+        self.credit -= u64::from(has_credit);
+        has_credit
+    }
+
+    #[inline(always)]
+    pub(super) fn take_credited_kernargs(&mut self, size: usize) -> (u64, &mut [u8]) {
+        self.take_kernargs_at((self.next.kernargs + KERNARG_ALIGNMENT - 1) & !(KERNARG_ALIGNMENT - 1), size)
+    }
+
     /// The address and bytes of a segment for which there is room. No unfinished launch uses them.
     #[inline]
     pub(super) fn take_kernargs(&mut self, size: usize, alignment: usize) -> (u64, &mut [u8]) {
-        let start = self.kernarg_start(size, alignment);
+        self.take_kernargs_at(self.kernarg_start(size, alignment), size)
+    }
+
+    #[inline(always)]
+    fn take_kernargs_at(&mut self, start: u64, size: usize) -> (u64, &mut [u8]) {
         self.next.kernargs = start + size as u64;
         let offset = start & (self.kernargs.size() - 1);
         (self.kernargs.address() + offset, self.kernargs.part_mut(offset, size))

@@ -1,10 +1,8 @@
 //! The launch path: arguments, kernarg segment, packet, ring.
 
-use aqlrt_loader::HiddenArguments;
-
 use super::engine::Commands;
 use super::{Compute, Lane};
-use crate::launch::{Checked, Payload};
+use crate::launch::Payload;
 use crate::{Access, Grid, Kernel, LaunchError, Result};
 
 impl Lane<Compute> {
@@ -14,16 +12,19 @@ impl Lane<Compute> {
     pub fn enqueue(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<()> {
         self.check()?;
         let launch = kernel.check(&self.order.timeline.vm, grid, arguments)?;
-        let (order, layout) = (&self.order, launch.layout);
-        let mut needs_nothing = kernel.is_plain() && self.profiler.is_none();
-        arguments.regions(|region| needs_nothing &= order.is_sole_user(region));
-        if needs_nothing
-            && self.engine.has_scratch(launch.wave_scratch)
-            && layout.size() <= self.engine.kernarg_limit()
-            && order.has_signal()
-            && self.engine.has_room_for(order, layout.size(), layout.alignment())
-        {
-            self.write_launch(&launch, kernel.constant_hidden());
+        let order = &mut self.order;
+        let mut is_plain = kernel.is_plain() && !arguments.is_untracked();
+        arguments.regions(|region| is_plain &= order.is_private(region));
+        if is_plain && self.engine.has_scratch(launch.wave_scratch) && self.engine.take_credit(order) {
+            let queue = self.engine.descriptor;
+            let (kernarg_address, segment) = self.engine.take_credited_kernargs(launch.layout.size());
+            launch.write_kernargs(segment, kernel.constant_hidden(), queue);
+            arguments.regions(
+                #[inline(always)]
+                |region| order.record_private(region),
+            );
+            kernel.code().block().usage.record(&order.timeline, order.open, Access::Read);
+            self.engine.push_dispatch(order, launch.packet(kernarg_address));
             return Ok(());
         }
         self.provide_and_enqueue(kernel, grid, arguments)
@@ -53,31 +54,24 @@ impl Lane<Compute> {
         self.engine
             .make_room_with(&mut self.order, |engine, order| engine.has_room_for(order, size, alignment))?;
 
-        kernel.externals().iter().for_each(|region| self.order.record(region.borrow()));
-        if let Some(output) = output {
-            self.order.record(output.region());
-            self.order.timeline.after(self.order.open, output.into_epilogue());
-        }
-        self.write_launch(&launch, &constants);
-        self.stamp(|| kernel.display_name());
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn write_launch(&mut self, launch: &Checked<'_, impl Payload>, constants: &HiddenArguments) {
         let (order, queue) = (&mut self.order, self.engine.descriptor);
-        let (kernarg_address, segment) =
-            self.engine.take_kernargs(launch.layout.size(), launch.layout.alignment());
-        launch.write_kernargs(segment, constants, queue);
-        if launch.arguments.is_untracked() {
+        let (kernarg_address, segment) = self.engine.take_kernargs(size, alignment);
+        launch.write_kernargs(segment, &constants, queue);
+        if arguments.is_untracked() {
             order.widen_fences();
         }
-        launch.arguments.regions(
-            #[inline(always)]
-            |region| order.record(region),
-        );
-        launch.kernel.code().block().usage.record(&order.timeline, order.open, Access::Read);
+        kernel.regions(arguments, |region| order.record(region));
+        kernel.code().block().usage.record(&order.timeline, order.open, Access::Read);
+        if let Some(output) = output {
+            order.record(output.region());
+            order.timeline.after(order.open, output.into_epilogue());
+        }
         self.engine.push_dispatch(order, launch.packet(kernarg_address));
+        self.stamp(|| kernel.display_name());
+        if self.profiler.is_none() {
+            self.engine.grant_credit(&self.order);
+        }
+        Ok(())
     }
 
     pub(super) fn reserve_scratch(&mut self, kernel: &Kernel, wave_bytes: u64) -> Result<()> {

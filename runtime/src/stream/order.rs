@@ -51,10 +51,21 @@ impl Order {
         }
     }
 
-    /// Whether only this stream has ever used a region, so that a launch has nothing to wait for.
+    /// Whether only this stream has ever seen a region, so that a launch needs no wait and no wider fence.
     #[inline(always)]
-    pub(super) fn is_sole_user(&self, region: Region<'_>) -> bool {
-        region.lease.block().usage.is_only_for(&self.timeline)
+    pub(super) fn is_private(&self, region: Region<'_>) -> bool {
+        let block = region.lease.block();
+        block.usage.is_only_for(&self.timeline) && !block.is(Exposure::Shared)
+    }
+
+    /// As [`record`](Self::record), for a private region.
+    #[inline(always)]
+    pub(super) fn record_private(&self, region: Region<'_>) {
+        let block = region.lease.block();
+        block.usage.record_at(0, self.open, region.access);
+        if region.access == Access::ReadWrite {
+            block.cached_only.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Orders the next packet after the conflicting uses of a region.
@@ -132,7 +143,7 @@ impl Order {
     }
 
     /// Notes that the open submission uses a region, and widens the fences if others see it.
-    #[inline(always)]
+    #[inline]
     pub(super) fn record(&mut self, region: Region<'_>) {
         let block = region.lease.block();
         block.usage.record(&self.timeline, self.open, region.access);
@@ -156,7 +167,13 @@ impl Order {
     /// Whether the open submission has a signal to end with.
     #[inline]
     pub(super) fn has_signal(&self) -> bool {
-        self.open <= self.retired + DEPTH && !self.timeline.is_named(self.open)
+        self.free_signals() > 0 && !self.timeline.is_named(self.open)
+    }
+
+    /// How many submissions can be made before one must be retired.
+    #[inline]
+    pub(super) fn free_signals(&self) -> u64 {
+        self.retired + DEPTH + 1 - self.open
     }
 
     /// Frees what has finished, and says whether that changed anything.
@@ -164,7 +181,7 @@ impl Order {
         let before = std::mem::replace(&mut self.retired, self.timeline.retire());
         let oldest = self.retired + 1;
         self.freed = if oldest < self.open { self.timeline.start(oldest) } else { self.open_start };
-        let must_renew = self.open <= self.retired + DEPTH && self.timeline.is_named(self.open);
+        let must_renew = self.free_signals() > 0 && self.timeline.is_named(self.open);
         if must_renew {
             self.timeline.renew(self.open)?;
         }

@@ -74,9 +74,15 @@ impl Usage {
     #[inline(always)]
     pub(super) fn record(&self, timeline: &Arc<Timeline>, sequence: u64, access: Access) {
         let (usage, index) = if self.is_only_for(timeline) { (self, 0) } else { self.place_of(timeline) };
-        usage.last_uses[index].store(sequence, Ordering::Release);
+        usage.record_at(index, sequence, access);
+    }
+
+    /// The first stream to use a block has entry 0.
+    #[inline(always)]
+    pub(super) fn record_at(&self, index: usize, sequence: u64, access: Access) {
+        self.last_uses[index].store(sequence, Ordering::Release);
         if access == Access::ReadWrite {
-            usage.last_writes[index].store(sequence, Ordering::Release);
+            self.last_writes[index].store(sequence, Ordering::Release);
         }
     }
 

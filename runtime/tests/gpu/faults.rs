@@ -122,9 +122,8 @@ fn each_of_several_gpus_reports_its_own_fault_and_the_monitor_sleeps_again() {
         for index in 0..3 {
             let gpu = system.device(index).unwrap();
             let (count, page) = (kernel::<(Address,)>(&gpu, "count"), 4096 * index as u64);
-            let cause = fault(
-                unsafe { gpu.stream().unwrap().launch(&count, one(), (Address(page),)) }.unwrap().wait(),
-            );
+            let mut stream = gpu.stream().unwrap();
+            let cause = fault(unsafe { stream.launch(&count, one(), (Address(page),)) }.unwrap().wait());
             assert_eq!((cause.gpu, &cause.kind), (index, &FaultKind::PageFault { page, read_only: false }));
         }
         let before = machine.counters().ioctls();

@@ -69,7 +69,7 @@ fn single_launches_wrap_every_ring_many_times() {
         let hidden = kernel::<(Out<u8>, Out<u32>, u8)>(gpu, "hidden");
         let (mut out, mut block, mut visits) =
             (stream.zeros(9000).unwrap(), stream.zeros(256).unwrap(), stream.zeros(1).unwrap());
-        let first = unsafe { stream.launch(&set, one(), (&mut out, 0, 0)) }.unwrap();
+        let first = unsafe { stream.launch(&set, one(), (&mut out, 0, 0)) }.unwrap().clone();
         for i in 1..9000 {
             unsafe { stream.launch(&set, one(), (&mut out, u64::from(i), i)) }.unwrap();
             if i % 100 == 0 {
