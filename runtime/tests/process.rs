@@ -101,8 +101,8 @@ fn after_a_fork_inherited_handles_fail_and_drop_harmlessly_and_the_parent_goes_o
         let (count, mut stream, mut total) = (counter(&gpu), gpu.stream().unwrap(), gpu.pinned(1).unwrap());
         let (signal, queue, mut raw) =
             (gpu.signal(1).unwrap(), gpu.queue(64).unwrap(), gpu.host_memory(1).unwrap());
-        let (system, fence) =
-            (System::current().unwrap(), unsafe { stream.launch(&count, one(), (&mut total,)) }.unwrap());
+        let system = System::current().unwrap();
+        let fence = unsafe { stream.launch(&count, one(), (&mut total,)) }.unwrap().clone();
         fence.wait().unwrap();
 
         let child = unsafe { libc::fork() };

@@ -107,7 +107,7 @@ impl Wake for Unpark {
     }
 }
 
-struct DropOnWake<T>(#[expect(dead_code, reason = "it is there to be dropped")] Mutex<T>);
+struct DropOnWake<T>(Mutex<T>);
 
 impl<T: Send> Wake for DropOnWake<T> {
     fn wake(self: Arc<Self>) {}
