@@ -142,7 +142,8 @@ impl Compute {
             (self.kernargs.size(), self.next.kernargs.next_multiple_of(KERNARG_ALIGNMENT));
         let bytes =
             (capacity - start % capacity).min((order.freed.kernargs + capacity).saturating_sub(start));
-        self.credit = self.free_packets(order).min(order.free_signals()).min(bytes / CREDITED_KERNARGS);
+        // The open submission is yet to take its signal.
+        self.credit = self.free_packets(order).min(order.free_signals() - 1).min(bytes / CREDITED_KERNARGS);
     }
 
     #[inline(always)]
