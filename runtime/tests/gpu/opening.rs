@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use aqlrt::software::Machine;
 use aqlrt::*;
+use kfd_sys::topology::TopologyFiles;
+use kfd_sys::{DeviceFile, Errno, Mmap, Os};
 
 use crate::rig::*;
 
@@ -136,4 +138,55 @@ fn only_gfx9_to_gfx12_0_are_supported() {
         [80003, 90000, 100100, 120001, 120500, 130000].map(supported),
         [false, true, true, true, false, false]
     );
+}
+
+/// A machine whose gfx1032s claim to be gfx803s.
+struct WithOldCards(Machine);
+
+impl TopologyFiles for WithOldCards {
+    fn read(&self, path: &str) -> std::io::Result<String> {
+        Ok(self.0.read(path)?.replace("gfx_target_version 100302", "gfx_target_version 80003"))
+    }
+
+    fn list(&self, path: &str) -> std::io::Result<Vec<u32>> {
+        self.0.list(path)
+    }
+}
+
+unsafe impl Os for WithOldCards {
+    fn open(&self, file: DeviceFile) -> Result<i32, Errno> {
+        self.0.open(file)
+    }
+
+    unsafe fn close(&self, fd: i32) {
+        unsafe { self.0.close(fd) }
+    }
+
+    unsafe fn ioctl(&self, fd: i32, request: u32, argument: *mut std::ffi::c_void) -> Result<(), Errno> {
+        unsafe { self.0.ioctl(fd, request, argument) }
+    }
+
+    unsafe fn mmap(&self, request: Mmap) -> Result<u64, Errno> {
+        unsafe { self.0.mmap(request) }
+    }
+
+    unsafe fn munmap(&self, address: u64, length: u64) -> Result<(), Errno> {
+        unsafe { self.0.munmap(address, length) }
+    }
+
+    unsafe fn madvise(&self, address: u64, length: u64, advice: i32) -> Result<(), Errno> {
+        unsafe { self.0.madvise(address, length, advice) }
+    }
+}
+
+#[test]
+fn an_unsupported_gpu_is_listed_and_does_not_stop_the_others() {
+    let system =
+        |list| System::new(Arc::new(WithOldCards(Machine::new(list).unwrap())), Settings::default()).unwrap();
+    assert_says(system("gfx1032").device(0), "gfx803 is not supported");
+    let mixed = system("gfx1032,gfx1100");
+    assert_says(mixed.gpus().unwrap().remove(0).index, "gfx803 is not supported");
+    let mut stream = mixed.device(0).unwrap().stream().unwrap();
+    let buffer = stream.upload(&[1u8, 2]).unwrap();
+    assert_eq!((mixed.device_count().unwrap(), stream.download(&buffer).unwrap()), (1, vec![1, 2]));
 }

@@ -17,7 +17,12 @@ pub const MOMENT: Duration = Duration::from_millis(20);
 /// Runs a test on each software target, or on the card that `AQLRT_TEST_GPU` names.
 pub fn on_each_gpu(test: impl Fn(&Device)) {
     match std::env::var("AQLRT_TEST_GPU") {
-        Ok(index) => test(&Device::open(index.parse().expect("AQLRT_TEST_GPU is a GPU's index")).unwrap()),
+        Ok(index) => {
+            // The tests would share the card's pools and its output.
+            static CARD: Mutex<()> = Mutex::new(());
+            let _turn = CARD.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+            test(&Device::open(index.parse().expect("AQLRT_TEST_GPU is a GPU's index")).unwrap());
+        }
         Err(_) => TARGETS.into_iter().for_each(|target| on_gpu(target, |gpu, _| test(gpu))),
     }
 }
