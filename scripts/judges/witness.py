@@ -48,7 +48,7 @@ DESCRIPTOR = (
     "scratch_bytes_high lane_bytes properties last_used last_used_high @inactive_signal . r50 r51 alt_last_used "
     "alt_last_used_high r54 r55 r56 r57 r58 r59 r60 r61 r62 r63"
 )
-# SDMA commands by operation. Time stamps, which only aqlrt writes unasked, are left out.
+# SDMA commands by operation. Time stamps are left out.
 SDMA = {
     1: ("copy", "header count parameters @source . @target ."),
     5: ("fence", "header @address . -"),
@@ -67,10 +67,11 @@ SET_UP = (
     "CREATE_QUEUE",
 )
 
-# The facts that differ on purpose, with the values that aqlrt may have for them.
+# The facts that differ on purpose, with the values that aqlrt may have for them. A machine may come first.
 JUSTIFIED: dict[str, set[str]] = {
     r"SET_MEMORY_POLICY range_(start|size)": {"null"},
     r"SET_SCRATCH_BACKING_VA .*": set(),
+    r"gfx1\S+ SET_XNACK_MODE mode": set(),
     r"RUNTIME_ENABLE r_debug": {"null"},
     r"RUNTIME_ENABLE mode_mask": {"0x1"},
     r"flags of (inactive signal|PM4 buffer)": {"0xd6000002"},
@@ -176,7 +177,10 @@ def compare(context: Context, machine: str) -> list[str]:
     return [
         f"{machine}: {name} is {sorted(rocr[name])} with ROCr and {sorted(aqlrt[name])} with aqlrt"
         for name in different
-        if not any(re.fullmatch(fact, name) and aqlrt[name] == values for fact, values in JUSTIFIED.items())
+        if not any(
+            re.fullmatch(rf"(\S+ )?{fact}", f"{machine} {name}") and aqlrt[name] == values
+            for fact, values in JUSTIFIED.items()
+        )
     ]
 
 

@@ -11,6 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use kfd_sys::Errno;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::aql::AqlQueue;
 use super::grid::Grid;
@@ -161,6 +162,9 @@ impl Shared {
     fn spawn(self: &Arc<Self>, state: &mut State) -> std::io::Result<()> {
         let (shared, is_poller) = (Arc::clone(self), state.threads.is_empty());
         let work = move || {
+            if shared.hardware.skips_kernels {
+                leave_the_process_its_cores();
+            }
             // A bug in the emulator must not leave the process waiting.
             if catch_unwind(AssertUnwindSafe(|| shared.work(is_poller))).is_err() {
                 for device in &shared.hardware.devices {
@@ -255,6 +259,16 @@ impl Shared {
         };
         state.poller_sleeps = false;
         state
+    }
+}
+
+/// Moves this thread to the cores that a pinned benchmark does not use, if there are any. On a shared core, a
+/// runtime that spins would wait a whole time slice for each packet.
+fn leave_the_process_its_cores() {
+    if let Ok(taken) = sched_getaffinity(None) {
+        let mut others = CpuSet::new();
+        (0..CpuSet::MAX_CPU).filter(|&core| !taken.is_set(core)).for_each(|core| others.set(core));
+        let _ = sched_setaffinity(None, &others);
     }
 }
 
