@@ -20,6 +20,12 @@ static void replay(void) { CALL(hipGraphLaunch(graph, stream)); }
 
 static void synchronize(void) { CALL(hipStreamSynchronize(stream)); }
 
+// A polling emulator takes the ring's cache lines away after every launch, which a card does not.
+static void let_the_emulator_sleep(void) {
+  synchronize();
+  usleep(25000);
+}
+
 static void record(void) {
   hipGraph_t recorded;
   CALL(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
@@ -35,7 +41,10 @@ int main(int count, char **words) {
   CALL(hipModuleGetFunction(&vadd, module, "vadd"));
   CALL(hipStreamCreate(&stream));
   for (int i = 0; i < 3; i++) CALL(hipMalloc(&buffers[i], items * 4));
-  if (!strcmp(words[2], "enqueue")) measure(CLOCK_MONOTONIC, BURST, launch, synchronize);
+  if (!strcmp(words[2], "enqueue")) {
+    for (int i = 0; i < 20 * BURST; i++) launch();
+    measure(CLOCK_MONOTONIC, BURST, launch, let_the_emulator_sleep);
+  }
   if (!strcmp(words[2], "graph")) record(), measure(CLOCK_MONOTONIC, 1, replay, synchronize);
   EXPECT(!strcmp(words[2], "process"));
   launch();

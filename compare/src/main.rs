@@ -17,6 +17,8 @@ const BURST: usize = 1000;
 const WARM_UP_BURSTS: usize = 5;
 const BURSTS: usize = 41;
 const ITEMS: u32 = 64;
+/// Long enough for the emulator to stop polling, which takes the ring's cache lines away as no card does.
+const REST: Duration = Duration::from_millis(25);
 
 fn print_counters() {
     // SAFETY: the shim's function of this name takes and gives nothing.
@@ -90,9 +92,21 @@ fn first_launch(gpu: &Device, module: &Module, started: u64) -> Outcome {
     print_result((now - Duration::from_nanos(started)).as_nanos() as f64, 1)
 }
 
+/// Streams that have been round their rings. The real driver would have made those pages present at once.
+fn warm_lanes(gpu: &Device, module: &Module, count: usize) -> Outcome<Vec<Lane>> {
+    let warm = |_| {
+        let mut lane = Lane::new(gpu, module)?;
+        lane.launch(10 * BURST)?;
+        lane.stream.synchronize()?;
+        Ok(lane)
+    };
+    (0..count).map(warm).collect()
+}
+
 fn enqueue(gpu: &Device, module: &Module, streams: usize) -> Outcome {
-    let mut lanes = (0..streams).map(|_| Lane::new(gpu, module)).collect::<Outcome<Vec<_>>>()?;
+    let mut lanes = warm_lanes(gpu, module, streams)?;
     measure(BURST, || {
+        std::thread::sleep(REST);
         let time = timed(|| lanes.iter_mut().try_for_each(|lane| lane.launch(BURST / streams)))?;
         lanes.iter_mut().try_for_each(|lane| lane.stream.synchronize())?;
         Ok(time)
@@ -101,8 +115,9 @@ fn enqueue(gpu: &Device, module: &Module, streams: usize) -> Outcome {
 
 /// Each thread has a stream, and all start each burst at once. The slowest one's time counts.
 fn enqueue_on_threads(gpu: &Device, module: &Module, threads: usize) -> Outcome {
-    let mut lanes = (0..threads).map(|_| Lane::new(gpu, module)).collect::<Outcome<Vec<_>>>()?;
+    let mut lanes = warm_lanes(gpu, module, threads)?;
     measure(BURST, || {
+        std::thread::sleep(REST);
         let ready = AtomicUsize::new(0);
         let burst = |lane: &mut Lane| {
             ready.fetch_add(1, Ordering::Relaxed);
