@@ -87,7 +87,8 @@ fn a_trace_has_every_launch_and_copy_in_order() {
         drop(batch);
         assert_eq!(stream.download(&total).unwrap(), [3]);
     });
-    let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
     let spans: Vec<_> = events.iter().filter(|event| event["ph"] == "X").skip(1).collect();
     let names: Vec<_> = spans.iter().map(|span| span["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["fill 4 bytes", "count", "count", "count", "copy 4 bytes"]);

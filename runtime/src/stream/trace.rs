@@ -12,7 +12,7 @@ use super::Span;
 use crate::sync::{Mutex, lock};
 use crate::{Error, Result};
 
-const CLOSING: &str = "\n]\n";
+const CLOSING: &str = "\n]}\n";
 
 /// The file is whole JSON after every event, so a program that crashes leaves a usable trace.
 pub(crate) struct Trace(Mutex<State>);
@@ -44,7 +44,7 @@ impl Trace {
     fn create(path: &Path) -> io::Result<Self> {
         let mut file = File::create(path)?;
         file.rewind()?;
-        write!(file, "[\n{}{CLOSING}", label("process_name", 0, 0, "GPU 0".into()))?;
+        write!(file, "{{\"traceEvents\": [\n{}{CLOSING}", label("process_name", 0, 0, "GPU 0".into()))?;
         Ok(Self(Mutex::new(State { file, named_streams: HashSet::new() })))
     }
 
