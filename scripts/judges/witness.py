@@ -20,6 +20,7 @@ ITEMS = 1024
 OTHER_MACHINES = [
     "gfx1032:small-bar:no-atomics",
     "gfx90a,driver=1.14",
+    "gfx1100,driver=1.14",
     "gfx1201,driver=1.23",
     "gfx900",
     "gfx1103",
@@ -72,6 +73,7 @@ JUSTIFIED: dict[str, set[str]] = {
     r"SET_MEMORY_POLICY range_(start|size)": {"null"},
     r"SET_SCRATCH_BACKING_VA .*": set(),
     r"gfx1\S+ SET_XNACK_MODE mode": set(),
+    r"gfx90a,driver=1\.14 SDMA .*": set(),
     r"RUNTIME_ENABLE r_debug": {"null"},
     r"RUNTIME_ENABLE mode_mask": {"0x1"},
     r"flags of (inactive signal|PM4 buffer)": {"0xd6000002"},
@@ -145,7 +147,7 @@ def read_copy_facts(recording: Path) -> Facts:
             for name, value in fields(f"SDMA {kind}", layout, line["words"]):
                 facts[name].add(value)
     commands = " ".join(kind for order in orders.values() for kind, _ in groupby(order))
-    facts["SDMA submissions"] = {submission.strip() for submission in commands.split("trap:6")}
+    facts["SDMA submissions"] = {submission.strip() for submission in commands.split("trap:6")} - {""}
     return facts
 
 
