@@ -99,8 +99,9 @@ class Generator:
             return f"({self.expression(self.pick(*parts), depth)}).{self.pick('x', 'y')}"
         source = self.pick(*SCALARS)
         value = self.expression(source, depth)
-        if kind == "f16" and source in FLOATS:
+        if kind == "f16" and source in ("f32", "f64"):
             # Narrowing a product, clang 22 adds +0 to it anyway, which would show if it were -0.
+            # Not for bf16, where it would move this addition to after the narrowing.
             return f"{value} + 0.0f"
         if source in INTEGERS or kind in FLOATS:
             return f"(f32){value}" if "bf16" in (source, kind) else value
