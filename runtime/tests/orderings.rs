@@ -136,7 +136,7 @@ impl World {
     /// As the monitor thread does.
     fn monitor(&self) {
         loop {
-            let listening = self.sleepers.sweep_for_monitor();
+            let listening = self.sleepers.sweep_for_monitor().listening;
             let mut events = sync::lock(&self.events);
             while !(std::mem::take(&mut events.service) | (listening && std::mem::take(&mut events.signal))) {
                 if events.stop {

@@ -27,6 +27,11 @@ pub struct Registration {
     pub alert_monitor: bool,
 }
 
+pub struct Sweep {
+    pub woke_any: bool,
+    pub listening: bool,
+}
+
 impl Sleepers {
     /// Arranges for one wake-up once `ready` holds, unless it holds now. Whatever makes it hold later
     /// is followed by a sweep, which takes the lock after this does.
@@ -53,10 +58,10 @@ impl Sleepers {
 
     /// The monitor's sweep, which also decides whether it listens next. It listens once more after
     /// waking someone, who is likely to wait again.
-    pub fn sweep_for_monitor(&self) -> bool {
+    pub fn sweep_for_monitor(&self) -> Sweep {
         self.sweep_and(|state, woke_any| {
             state.listening = woke_any || !state.entries.is_empty();
-            state.listening
+            Sweep { woke_any, listening: state.listening }
         })
     }
 

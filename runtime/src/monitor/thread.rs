@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kfd_sys::ioctl::{WAIT_FOREVER, kfd_event_data};
 use kfd_sys::{CallError, Errno};
@@ -12,6 +12,11 @@ use super::{Events, Monitor, SignalPool};
 use crate::driver::Vm;
 use crate::sync::lock;
 use crate::{FaultKind, Result};
+
+/// While someone waits for the end of a train of short kernels, each of them interrupts. After this many quick
+/// interrupts that end no wait, the monitor pauses between looks, which delays a waiter by no more than the pause.
+const STORM: u32 = 4;
+const STORM_PAUSE: Duration = Duration::from_micros(100);
 
 /// Dropping it stops the thread, destroys every queue and releases whatever waited for them.
 pub(crate) struct MonitorThread {
@@ -65,13 +70,20 @@ impl Drop for MonitorThread {
 
 impl Monitor {
     fn run(&self, stop: &AtomicBool) {
+        let (mut false_alarms, mut last_look) = (0u32, Instant::now());
         loop {
             self.serve_queues();
-            let listening = self.sleepers.sweep_for_monitor();
+            let sweep = self.sleepers.sweep_for_monitor();
             if stop.load(Ordering::Acquire) {
                 return;
             }
-            match self.sleep(listening) {
+            let is_false_alarm = sweep.listening && !sweep.woke_any && last_look.elapsed() < STORM_PAUSE;
+            false_alarms = if is_false_alarm { false_alarms.saturating_add(1) } else { 0 };
+            if false_alarms >= STORM {
+                std::thread::sleep(STORM_PAUSE);
+            }
+            last_look = Instant::now();
+            match self.sleep(sweep.listening) {
                 Ok(()) => {}
                 Err(error) if error.errno == Errno::ENOMEM => std::thread::sleep(Duration::from_millis(1)),
                 Err(error) => {

@@ -6,8 +6,6 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::Span;
 use crate::sync::{Mutex, lock};
 use crate::{Error, Result};
@@ -55,9 +53,9 @@ impl Trace {
             events.push(label("process_name", gpu, stream, format!("GPU {gpu}")));
             events.push(label("thread_name", gpu, stream, format!("stream {stream}")));
         }
-        let [start, duration] =
-            [span.start, span.end.saturating_sub(span.start)].map(|time| time as f64 / 1000.0);
-        events.push(json!({"name": span.name, "ph": "X", "pid": gpu + 1, "tid": stream + 1, "ts": start, "dur": duration}));
+        let microseconds = |time: u64| format!("{}.{:03}", time / 1000, time % 1000);
+        let [start, duration] = [span.start, span.end.saturating_sub(span.start)].map(microseconds);
+        events.push(event(&span.name, gpu, stream, &format!(r#""ph":"X","ts":{start},"dur":{duration}"#)));
 
         let text: String = events.iter().map(|event| format!(",\n{event}")).chain([CLOSING.into()]).collect();
         let file = &mut state.file;
@@ -70,6 +68,11 @@ impl Trace {
 }
 
 /// A GPU is shown as a process and a stream as a thread. Their ids start at 1, since 0 is the idle task.
-fn label(kind: &str, gpu: usize, stream: usize, name: String) -> Value {
-    json!({"name": kind, "ph": "M", "pid": gpu + 1, "tid": stream + 1, "args": {"name": name}})
+fn event(name: &str, gpu: usize, stream: usize, fields: &str) -> String {
+    let name = serde_json::to_string(name).expect("any text has a JSON form");
+    format!(r#"{{"name":{name},"pid":{},"tid":{},{fields}}}"#, gpu + 1, stream + 1)
+}
+
+fn label(kind: &str, gpu: usize, stream: usize, name: String) -> String {
+    event(kind, gpu, stream, &format!(r#""ph":"M","args":{{"name":"{name}"}}"#))
 }
