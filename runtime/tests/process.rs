@@ -83,7 +83,7 @@ fn a_trace_has_every_launch_and_copy_in_order() {
         let (count, mut stream) = (counter(&gpu), gpu.stream().unwrap());
         let mut total = stream.zeros(1).unwrap();
         let mut batch = stream.batch();
-        (0..3).for_each(|_| unsafe { batch.launch(&count, one(), (&mut total,)) }.unwrap().clone());
+        (0..3).for_each(|_| unsafe { batch.launch(&count, one(), (&mut total,)) }.unwrap());
         drop(batch);
         assert_eq!(stream.download(&total).unwrap(), [3]);
     });
