@@ -31,6 +31,9 @@ DIFFERENCES = {
     "doorbells are not mapped for the GPU, so a kernel cannot ring one": [
         r"allocates with the flags 0x94000008"
     ],
+    "a card's name comes from the system's copy of libdrm's list, and conda's ROCr has a newer one": [
+        r"hsa_agent_get_info 0xa009$",
+    ],
     "the specification has IS_CONST true for a constant, and ROCr has it the wrong way round": [
         r"symbol (table|counter): \w+ 0xa$",
     ],

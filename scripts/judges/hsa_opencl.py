@@ -9,8 +9,9 @@ from .hsa_common import on_our_library
 
 # Without --long each target runs this many of the tests that the piglit judge runs on ROCr.
 SAMPLE = 3
-# The lines of clinfo that differ: there are no images, and free memory is counted differently.
-MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY"
+# The lines of clinfo that differ: there are no images, free memory is counted differently, and cards are named
+# from another copy of libdrm's list.
+MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME"
 
 
 def check_clinfo(context: Context, machine: str) -> None:
