@@ -170,32 +170,18 @@ fn free(runtime: &Runtime, address: Address) -> Result {
     Ok(())
 }
 
+/// As in ROCr, naming one GPU gives every GPU access.
 fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: Grain) -> Result<Address> {
-    let mut devices = runtime.devices(agents)?;
-    let Some(cpu) = runtime.cpus().next().filter(|_| agents.is_empty() || !devices.is_empty()) else {
-        return Ok(host);
-    };
-    let mut known = runtime.memory.known.lock();
-    if let Some(&(address, count)) = known.locks.get(&(host, size)) {
-        let entry = given(known.at(address))?;
-        for gpu in runtime.gpus().filter(|gpu| agents.is_empty() || entry.is_mapped_on(gpu)) {
-            devices.push(gpu.device()?);
-        }
-        given(entry.memory.as_mut())?.allow(&devices)?;
-        known.locks.insert((host, size), (address, count + 1));
-        return Ok(address);
+    let is_for_gpus = !runtime.devices(agents)?.is_empty() || agents.is_empty();
+    let Some(cpu) = runtime.cpus().next().filter(|_| is_for_gpus) else { return Ok(host) };
+    if let Some((address, count)) = runtime.memory.known.lock().locks.get_mut(&(host, size)) {
+        *count += 1;
+        return Ok(*address);
     }
-    drop(known);
 
-    let (device, kind) = match devices.first() {
-        Some(device) => (*device, MemoryKind::Host(grain)),
-        None => (runtime.any_device()?, MemoryKind::Shared(grain)),
-    };
     // SAFETY: HSA has the program keep the memory until it unlocks it.
-    let mut memory = unsafe { device.lock_memory(host as *mut u8, size, kind) }?;
-    if !devices.is_empty() {
-        memory.allow(&devices)?;
-    }
+    let memory =
+        unsafe { runtime.any_device()?.lock_memory(host as *mut u8, size, MemoryKind::Shared(grain)) }?;
     let address = memory.address() + host % PAGE_SIZE;
     let mut known = runtime.memory.known.lock();
     if known.locks.contains_key(&(host, size)) {
