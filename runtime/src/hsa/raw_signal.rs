@@ -80,7 +80,7 @@ impl Signals {
         Ok(&self.0.get()?.monitor)
     }
 
-    /// A signal with a first value. It makes a system call only for every 2,048th.
+    /// A signal with a first value. It makes system calls only when the pool grows, by up to 2,048 signals.
     #[inline]
     pub fn create(&self, value: i64, wake: Wake) -> Result<RawSignal<'_>> {
         let handle = self.monitor()?.signals.take_address(&self.0.peek().vm)?;

@@ -12,6 +12,8 @@ use crate::Result;
 use crate::driver::{Allocation, Kind, Purpose, Vm};
 use crate::sync::{Mutex, lock};
 
+/// Most programs need few, and every page is touched and pinned.
+const FIRST_SIGNALS: u64 = 256;
 const SIGNALS_PER_ALLOCATION: u64 = 2048;
 const SIGNAL_SIZE: u64 = size_of::<amd_signal_t>() as u64;
 
@@ -75,12 +77,11 @@ impl SignalPool {
 
     #[cold]
     fn grow(&self, vm: &Arc<Vm>, state: &mut State) -> Result<()> {
-        let size = SIGNALS_PER_ALLOCATION * SIGNAL_SIZE;
+        let count = if state.memory.is_empty() { FIRST_SIGNALS } else { SIGNALS_PER_ALLOCATION };
+        let size = count * SIGNAL_SIZE;
         let mut memory = Allocation::new(vm, Kind::SharedHost, size, Purpose::Internal("the signals"))?;
         bytemuck::cast_slice_mut(memory.bytes_mut()).fill(self.event.signal());
-        state
-            .free
-            .extend((0..SIGNALS_PER_ALLOCATION).rev().map(|index| memory.address() + index * SIGNAL_SIZE));
+        state.free.extend((0..count).rev().map(|index| memory.address() + index * SIGNAL_SIZE));
         state.memory.push(memory);
         state.memory.sort_by_key(Allocation::address);
         Ok(())

@@ -19,6 +19,7 @@ struct State {
     /// Whether the monitor listens to completion interrupts. With nobody waiting it does not, so that
     /// a stream of launches does not keep waking it.
     listening: bool,
+    has_monitor: bool,
 }
 
 pub struct Registration {
@@ -57,10 +58,11 @@ impl Sleepers {
     }
 
     /// The monitor's sweep, which also decides whether it listens next. It listens once more after
-    /// waking someone, who is likely to wait again.
+    /// waking someone, who is likely to wait again, and at its start, for the slow first launch.
     pub fn sweep_for_monitor(&self) -> Sweep {
         self.sweep_and(|state, woke_any| {
-            state.listening = woke_any || !state.entries.is_empty();
+            let is_first = !std::mem::replace(&mut state.has_monitor, true);
+            state.listening = is_first || woke_any || !state.entries.is_empty();
             Sweep { woke_any, listening: state.listening }
         })
     }

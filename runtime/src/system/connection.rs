@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use aqlrt_loader::Target;
+use aqlrt_loader::{Features, Target};
 use kfd_sys::ioctl::MINOR_WITH_RUNTIME_ENABLE;
 use kfd_sys::topology::{HSA_CAP_SRAM_EDCSUPPORTED, HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED, Node};
 use kfd_sys::{DeviceFile, Errno, Kfd, OpenFile};
@@ -95,8 +95,9 @@ impl Connection {
             Vm::acquire(&self.driver, Arc::clone(render), index, &candidate.node, gpu, &*listing.os)
         })?;
         let open = once(&mut steps.open, || {
-            let target = Target::new(check_supported(gpu.gfx)?)
-                .with_xnack(self.xnack_enabled()?)
+            let processor = check_supported(gpu.gfx)?;
+            let target = Target::new(processor)
+                .with_xnack(processor.has(Features::XNACK) && self.xnack_enabled()?)
                 .with_sramecc(gpu.capability & HSA_CAP_SRAM_EDCSUPPORTED != 0);
             let queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing))?;
             let monitor = Arc::clone(&once(monitor, || MonitorThread::start(vm))?.monitor);
