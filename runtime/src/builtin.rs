@@ -7,10 +7,13 @@ use kfd_sys::PAGE_SIZE;
 
 use crate::Result;
 use crate::driver::{Allocation, Kind, Purpose, Tripwire, Vm};
+use crate::monitor::SignalPool;
 use crate::sync::lock;
 
 const BLIT: &[u8] = include_bytes!("../kernels/blit.bundle");
 const TRAP_HANDLER: &[u8] = include_bytes!("../kernels/trap_handler.bundle");
+/// The first signals share the code's allocation, which saves most programs one of their own.
+const FIRST_SIGNAL_BYTES: u64 = 4 * PAGE_SIZE;
 
 /// The kernel objects of `kernels/blit.c`.
 #[derive(Clone, Copy)]
@@ -22,12 +25,18 @@ pub(crate) struct Builtin {
 impl Builtin {
     /// The code lives in host memory, so that nothing is needed to get it there. It stays for as long
     /// as the driver may enter the trap handler. Nothing has run yet, so no cache holds older code.
-    pub fn load(vm: &Arc<Vm>, target: Target, queue_exceptions: bool) -> Result<Self> {
+    pub fn load(vm: &Arc<Vm>, target: Target, queue_exceptions: bool, signals: &SignalPool) -> Result<Self> {
         let blit = CodeObject::select(BLIT, target, None)?;
         let handler = CodeObject::select(TRAP_HANDLER, target, None)?;
         let handler_start = blit.image_size().next_multiple_of(PAGE_SIZE as usize);
-        let size = (handler_start + handler.image_size()) as u64;
-        let mut memory = Allocation::new(vm, Kind::Host, size, Purpose::Internal("the runtime's kernels"))?;
+        let signals_start = (handler_start + handler.image_size()).next_multiple_of(PAGE_SIZE as usize);
+        let size = signals_start as u64 + FIRST_SIGNAL_BYTES;
+        let mut memory = Allocation::new(
+            vm,
+            Kind::SharedHost,
+            size,
+            Purpose::Internal("the runtime's kernels and signals"),
+        )?;
         let (base, handler_base) = (memory.address(), memory.address() + handler_start as u64);
         blit.write_image(memory.bytes_mut(), base, |_| None)?;
         handler.write_image(&mut memory.bytes_mut()[handler_start..], handler_base, |_| None)?;
@@ -38,6 +47,11 @@ impl Builtin {
         #[allow(unsafe_code)]
         // SAFETY: the code is the handler, and is given to the driver for good.
         unsafe { vm.driver.kfd.set_trap_handler(vm.gpu_id, entry, tripwire) }?;
+        #[allow(unsafe_code)]
+        // SAFETY: the pages lie past the code, and are given to the driver next.
+        unsafe {
+            signals.adopt(&mut memory.bytes_mut()[signals_start..])
+        };
         memory.give_to_driver();
 
         let object = |name| blit.exports().kernel(name).map(|kernel| base + kernel.descriptor_offset());

@@ -22,7 +22,7 @@ use crate::status::{Result, Status};
 use crate::sync::Lazy;
 
 /// An agent's handle is this plus its position, times 256. The low byte numbers its pools.
-const FIRST_HANDLE: Handle = 0xA6E7_0000_0000;
+pub const FIRST_HANDLE: Handle = 0xA6E7_0000_0000;
 pub const HANDLE_STEP: Handle = 256;
 const HSA_AMD_COHERENCY_TYPE_NONCOHERENT: u32 = 1;
 

@@ -3,8 +3,8 @@
 use std::slice;
 
 use aqlrt::hsa::{Condition, CopyEngine, CopyQueue, RawSignal, Rows};
-use aqlrt::kfd_sys::PAGE_SIZE;
 
+use super::ranges::Range;
 use crate::agent::{Agent, GpuAgent};
 use crate::ffi::{Address, Handle, In, Out, given, require};
 use crate::runtime::Runtime;
@@ -69,8 +69,8 @@ enum Place<'a> {
 fn locate(runtime: &Runtime, address: Address, bytes: u64) -> Result<Place<'_>> {
     let mut known = runtime.memory.known.lock();
     let Some((entry, offset)) = known.find(address) else { return Ok(Place::Host(address, false)) };
-    let fits = bytes <= (entry.address + entry.size).next_multiple_of(PAGE_SIZE) - entry.address - offset;
-    match &runtime.agent(entry.owner)?.gpu {
+    let fits = bytes <= entry.span() - offset;
+    match &runtime.agent(entry.owner())?.gpu {
         Some(gpu) if fits => Ok(Place::Vram(gpu)),
         Some(_) => Err(Status::INVALID_ALLOCATION
             .because(format_args!("{bytes} bytes at {address:#x} run past their allocation"))),

@@ -1,17 +1,15 @@
 //! Allocating, locking and looking up memory.
 
 mod copy;
+mod known;
 mod pool;
 mod ranges;
 mod share;
 
-use std::collections::BTreeMap;
+use aqlrt::hsa::{Grain, Heap, MemoryKind};
 
-use aqlrt::hsa::{Grain, Heap, MemoryKind, RawMemory};
-use aqlrt::kfd_sys::PAGE_SIZE;
-
+use self::known::{Entry, FreeCallback, Known, Origin};
 use self::pool::{Pool, global_flags};
-use self::ranges::Ranges;
 use crate::ffi::{Address, Handle, In, Out, Value, given, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
@@ -45,93 +43,10 @@ pub struct Memory {
     host_heaps: [[Lazy<Heap>; 2]; 4],
 }
 
-#[derive(Default)]
-struct Known {
-    /// By the address that GPUs use.
-    entries: Ranges<Entry>,
-    /// By host address and size, which may overlap: where GPUs see a lock, and how often it was taken.
-    locks: BTreeMap<(Address, u64), (Address, usize)>,
-    longest_lock: u64,
-    /// By allocation: each function to call when it is freed, with its two arguments.
-    callbacks: BTreeMap<Address, Vec<(FreeCallback, Address, Address)>>,
-}
-
-type FreeCallback = extern "C" fn(Address, Address);
-
-struct Entry {
-    address: Address,
-    size: u64,
-    origin: Origin,
-    owner: Handle,
-    grain: Grain,
-    /// Loaded code keeps its own.
-    memory: Option<RawMemory>,
-    user_data: Address,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Origin {
-    Allocated,
-    Code,
-    Locked { host: Address },
-    Interop,
-    Ipc,
-}
-
-impl Entry {
-    #[inline]
-    fn new(memory: RawMemory, size: u64, origin: Origin, owner: Handle, grain: Grain) -> Self {
-        Self { address: memory.address(), size, origin, owner, grain, memory: Some(memory), user_data: 0 }
-    }
-
-    fn host_address(&self) -> Address {
-        if let Origin::Locked { host } = self.origin { host } else { self.address }
-    }
-
-    fn is_mapped_on(&self, gpu: &crate::agent::GpuAgent) -> bool {
-        let is_mapped = |memory: &RawMemory| {
-            gpu.open_device().is_some_and(|gpu| matches!(memory.is_mapped_on(gpu), Ok(true)))
-        };
-        gpu.handle == self.owner || self.memory.as_ref().is_some_and(is_mapped)
-    }
-}
-
-impl Known {
-    #[inline]
-    fn insert(&mut self, entry: Entry) {
-        // Programs use the rest of the last page, and ROCr lets them.
-        let span = (entry.address + entry.size).next_multiple_of(PAGE_SIZE) - entry.address;
-        self.entries.insert(entry.address, span, entry);
-    }
-
-    /// What holds an address of GPUs or of the host, and how far into it that lies.
-    #[inline]
-    fn find(&mut self, address: Address) -> Option<(&mut Entry, u64)> {
-        let locked = || {
-            let below = self.locks.range(..=(address, u64::MAX)).rev();
-            let mut near = below.take_while(|((host, _), _)| address - host < self.longest_lock);
-            near.find(|((host, size), _)| address - host < *size)
-                .map(|((host, _), (start, _))| start + (address - host))
-        };
-        let address =
-            if self.locks.is_empty() || self.entries.contains(address) { address } else { locked()? };
-        self.entries
-            .get_mut(address)
-            .map(|entry| (address - entry.address, entry))
-            .map(|(offset, entry)| (entry, offset))
-    }
-
-    /// What starts at an address of GPUs.
-    fn at(&mut self, address: Address) -> Option<&mut Entry> {
-        self.entries.get_mut(address).filter(|entry| entry.address == address)
-    }
-}
-
 impl Memory {
     /// Makes loaded code known, so that its variables can be copied to.
     pub fn add_code(&self, address: Address, size: u64, owner: Handle) {
-        let (origin, grain) = (Origin::Code, Grain::Coarse);
-        self.known.lock().insert(Entry { address, size, origin, owner, grain, memory: None, user_data: 0 });
+        self.known.lock().entries.insert(Entry::code(address, size, owner));
     }
 
     pub fn remove_code(&self, address: Address) {
@@ -146,27 +61,30 @@ impl Memory {
 
 #[inline]
 fn allocate(runtime: &Runtime, pool: Pool<'_>, size: u64, is_for_all: bool, address: Out<Address>) -> Result {
-    let memory = pool.allocate(runtime, size, is_for_all)?;
-    address.set(memory.address())?;
-    runtime.memory.known.lock().insert(Entry::new(
-        memory,
-        size,
-        Origin::Allocated,
-        pool.owner.handle,
-        pool.grain()?,
-    ));
+    let (known, owner, grain) = (&runtime.memory.known, pool.owner.handle, pool.grain());
+    if let (Some(_), Ok(grain)) = (&pool.owner.gpu, grain)
+        && let Some(reused) = known.lock().reuse(owner, grain, size)
+    {
+        return address.set(reused);
+    }
+    let entry = Entry::new(pool.allocate(runtime, size, is_for_all)?, size, Origin::Allocated, owner, grain?);
+    address.set(entry.address)?;
+    known.lock().entries.insert(entry);
     Ok(())
 }
 
 #[inline]
 fn free(runtime: &Runtime, address: Address) -> Result {
     let mut known = runtime.memory.known.lock();
-    let Some(_entry) = known.entries.remove_if(address, |entry| entry.origin == Origin::Allocated) else {
+    let Some(entry) = known.entries.remove_if(address, |entry| entry.origin == Origin::Allocated) else {
         return if address == 0 { Ok(()) } else { Err(Status::INVALID_ALLOCATION) };
     };
-    let callbacks = known.callbacks.remove(&address);
+    let callbacks = if known.callbacks.is_empty() { None } else { known.callbacks.remove(&address) };
+    let _freed = if callbacks.is_some() { Some(entry) } else { known.keep(entry) };
     drop(known);
-    callbacks.into_iter().flatten().for_each(|(callback, address, data)| callback(address, data));
+    if let Some(callbacks) = callbacks {
+        callbacks.into_iter().for_each(|(callback, address, data)| callback(address, data));
+    }
     Ok(())
 }
 
@@ -182,7 +100,8 @@ fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: G
     // SAFETY: HSA has the program keep the memory until it unlocks it.
     let memory =
         unsafe { runtime.any_device()?.lock_memory(host as *mut u8, size, MemoryKind::Shared(grain)) }?;
-    let address = memory.address() + host % PAGE_SIZE;
+    let entry = Entry::locked(memory, host, size, cpu.handle, grain);
+    let address = entry.address;
     let mut known = runtime.memory.known.lock();
     if known.locks.contains_key(&(host, size)) {
         // Another thread was quicker.
@@ -191,9 +110,7 @@ fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: G
     }
     known.locks.insert((host, size), (address, 1));
     known.longest_lock = known.longest_lock.max(size);
-    // ROCr reports both of the coherent kinds as fine-grained.
-    let grain = if grain == Grain::Extended { Grain::Fine } else { grain };
-    known.insert(Entry { address, ..Entry::new(memory, size, Origin::Locked { host }, cpu.handle, grain) });
+    known.entries.insert(entry);
     Ok(address)
 }
 
@@ -234,8 +151,7 @@ api!(
         require(count != 0 && flags == 0 && address != 0)?;
         let devices = runtime.devices(agents.array(count)?)?;
         let mut known = runtime.memory.known.lock();
-        let memory =
-            known.at(address).and_then(|entry| entry.memory.as_mut()).ok_or(Status::INVALID_ALLOCATION)?;
+        let memory = known.at(address).and_then(|entry| entry.memory()).ok_or(Status::INVALID_ALLOCATION)?;
         memory.allow(&devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
     }
 
@@ -294,7 +210,7 @@ api!(
         if let (address, 0) = (*address, *count) {
             known.locks.remove(&key);
             drop(known);
-            runtime.memory.remove(address, Origin::Locked { host });
+            runtime.memory.remove(address, Origin::Locked);
         }
         Ok(())
     }
@@ -317,15 +233,15 @@ api!(
             size,
             r#type: match entry.origin {
                 Origin::Allocated | Origin::Code => HSA_EXT_POINTER_TYPE_HSA,
-                Origin::Locked { .. } => HSA_EXT_POINTER_TYPE_LOCKED,
+                Origin::Locked => HSA_EXT_POINTER_TYPE_LOCKED,
                 Origin::Interop => HSA_EXT_POINTER_TYPE_GRAPHICS,
                 Origin::Ipc => HSA_EXT_POINTER_TYPE_IPC,
             },
             agentBaseAddress: entry.address,
             hostBaseAddress: entry.host_address(),
             sizeInBytes: entry.size,
-            userData: entry.user_data,
-            agentOwner: entry.owner,
+            userData: entry.user_data(),
+            agentOwner: entry.owner(),
             global_flags: global_flags(if entry.grain == Grain::Extended {
                 Grain::Fine
             } else {
@@ -346,8 +262,9 @@ api!(
     }
 
     fn hsa_amd_pointer_info_set_userdata(runtime: &Runtime, address: Address, data: Address) -> Result {
-        given(runtime.memory.known.lock().find(address).filter(|(_, offset)| *offset == 0))?.0.user_data =
-            data;
+        given(runtime.memory.known.lock().find(address).filter(|(_, offset)| *offset == 0))?
+            .0
+            .set_user_data(data);
         Ok(())
     }
 

@@ -1,28 +1,36 @@
 //! Finds the range that holds an address, in a time that does not grow with the number of ranges.
 
-use foldhash::HashMap;
+use std::hash::BuildHasher;
 
-/// Ranges that do not overlap, and of which no two start in one page.
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+
+/// Something that covers addresses.
+pub trait Range {
+    fn start(&self) -> u64;
+    fn span(&self) -> u64;
+}
+
+/// Ranges that do not overlap.
 ///
-/// A range of 2^n bytes or more, but less than twice that, belongs to tier n. So at most one range of a tier starts
-/// in each aligned granule of 2^n bytes, and the one that holds an address starts in its granule or the two before.
+/// A range of 2^n bytes or more, but less than twice that, belongs to tier n, and is hashed by the aligned granule
+/// of 2^n bytes in which it starts. The one that holds an address starts in its granule or the two before.
 pub struct Ranges<T> {
-    by_granule: HashMap<u64, Range<T>>,
+    table: HashTable<T>,
     /// How many ranges each tier has, and a bit for each that has any.
     counts: [usize; 64],
     tiers: u64,
 }
 
-struct Range<T> {
-    start: u64,
-    size: u64,
-    value: T,
-}
-
 const PAGE_TIER: u32 = 12;
 
-fn key(tier: u32, granule: u64) -> u64 {
-    granule << 6 | u64::from(tier)
+fn tier_of(range: &impl Range) -> u32 {
+    range.span().max(1 << PAGE_TIER).ilog2()
+}
+
+#[inline]
+fn hash(tier: u32, granule: u64) -> u64 {
+    FixedState::default().hash_one(granule << 6 | u64::from(tier))
 }
 
 /// The positions of the bits that are set.
@@ -36,49 +44,47 @@ fn each(mut tiers: u64) -> impl Iterator<Item = u32> {
 
 impl<T> Default for Ranges<T> {
     fn default() -> Self {
-        Self { by_granule: HashMap::default(), counts: [0; 64], tiers: 0 }
+        Self { table: HashTable::new(), counts: [0; 64], tiers: 0 }
     }
 }
 
-impl<T> Ranges<T> {
+impl<T: Range> Ranges<T> {
     #[inline]
-    pub fn insert(&mut self, start: u64, size: u64, value: T) {
-        let tier = size.max(1 << PAGE_TIER).ilog2();
-        self.by_granule.insert(key(tier, start >> tier), Range { start, size, value });
+    pub fn insert(&mut self, range: T) {
+        let (tier, hash_of) =
+            (tier_of(&range), |range: &T| hash(tier_of(range), range.start() >> tier_of(range)));
+        self.table.insert_unique(hash_of(&range), range, hash_of);
         self.counts[tier as usize] += 1;
         self.tiers |= 1 << tier;
     }
 
     #[inline]
-    fn key_of(&self, address: u64) -> Option<u64> {
-        let holds = |key: &u64| {
-            self.by_granule.get(key).is_some_and(|range| address.wrapping_sub(range.start) < range.size)
+    fn bucket_of(&self, address: u64) -> Option<usize> {
+        let holds = |range: &T| address.wrapping_sub(range.start()) < range.span();
+        let look = |tier, back| {
+            self.table.find_bucket_index(hash(tier, (address >> tier).wrapping_sub(back)), holds)
         };
-        (0..3).find_map(|back| {
-            each(self.tiers).map(|tier| key(tier, (address >> tier).wrapping_sub(back))).find(holds)
-        })
+        (0..3).find_map(|back| each(self.tiers).find_map(|tier| look(tier, back)))
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        self.key_of(address).is_some()
+        self.bucket_of(address).is_some()
     }
 
     #[inline]
     pub fn get_mut(&mut self, address: u64) -> Option<&mut T> {
-        self.by_granule.get_mut(&self.key_of(address)?).map(|range| &mut range.value)
+        self.table.get_bucket_mut(self.bucket_of(address)?)
     }
 
     /// Removes the range that begins at `start`, if `is_wanted` agrees.
     #[inline]
     pub fn remove_if(&mut self, start: u64, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
-        let is_it = |key: &u64| {
-            self.by_granule.get(key).is_some_and(|range| range.start == start && is_wanted(&range.value))
-        };
-        let key = each(self.tiers).map(|tier| key(tier, start >> tier)).find(is_it)?;
-        let tier = key as usize % 64;
+        let found = self.table.get_bucket_entry(self.bucket_of(start)?).ok()?;
+        let (range, _) = (found.get().start() == start && is_wanted(found.get())).then(|| found.remove())?;
+        let tier = tier_of(&range) as usize;
         self.counts[tier] -= 1;
         self.tiers &= !(u64::from(self.counts[tier] == 0) << tier);
-        self.by_granule.remove(&key).map(|range| range.value)
+        Some(range)
     }
 }
 
@@ -88,6 +94,16 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    impl Range for (u64, u64) {
+        fn start(&self) -> u64 {
+            self.0
+        }
+
+        fn span(&self) -> u64 {
+            self.1
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -99,18 +115,18 @@ mod tests {
             let (mut ranges, mut all, mut end) = (Ranges::default(), Vec::new(), 1u64 << 20);
             for &(gap, bits, random, stays) in &shapes {
                 let (start, size) = (end.next_multiple_of(4096) + gap, 1 + random % (1 << bits));
-                ranges.insert(start, size, start);
+                ranges.insert((start, size));
                 all.push((start, size, stays));
                 end = start + size;
             }
             for &(start, size, stays) in &all {
-                prop_assert_eq!(ranges.remove_if(start + size, |&found| found == start), None);
-                prop_assert_eq!(ranges.remove_if(start, |_| !stays), (!stays).then_some(start));
+                prop_assert_eq!(ranges.remove_if(start + size, |found| found.0 == start), None);
+                prop_assert_eq!(ranges.remove_if(start, |_| !stays), (!stays).then_some((start, size)));
             }
             let edges = all.iter().flat_map(|&(start, size, _)| [start - 1, start, start + size / 2, start + size - 1, start + size]);
             for address in edges.chain([0, u64::MAX]) {
                 let holder = all.iter().find(|&&(start, size, stays)| stays && (start..start + size).contains(&address));
-                prop_assert_eq!(ranges.get_mut(address).copied(), holder.map(|found| found.0));
+                prop_assert_eq!(ranges.get_mut(address).copied(), holder.map(|found| (found.0, found.1)));
             }
         }
     }

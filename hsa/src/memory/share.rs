@@ -37,13 +37,12 @@ api!(
         dmabuf.check().and(offset.check()).and(require(address != 0 && size != 0))?;
         let mut known = runtime.memory.known.lock();
         let entry = known.entries.get_mut(address).ok_or(Status::INVALID_ALLOCATION)?;
-        let start = address - entry.address;
+        let (start, owner) = (address - entry.address, entry.owner());
         let memory = entry
-            .memory
-            .as_mut()
+            .memory()
             .filter(|memory| size <= memory.size() - start)
             .ok_or(Status::INVALID_ALLOCATION)?;
-        runtime.gpu(entry.owner)?;
+        runtime.gpu(owner)?;
         dmabuf.set(memory.export()?.into_raw_fd())?;
         offset.set(start)
     }
@@ -65,7 +64,13 @@ api!(
         let dmabuf = (dmabuf >= 0).then(|| unsafe { BorrowedFd::borrow_raw(dmabuf) }).ok_or(Status::ERROR)?;
         let (memory, owner) = import(runtime, dmabuf, agents)?;
         let (start, bytes) = (memory.address(), memory.size());
-        runtime.memory.known.lock().insert(Entry::new(memory, bytes, Origin::Interop, owner, Grain::Coarse));
+        runtime.memory.known.lock().entries.insert(Entry::new(
+            memory,
+            bytes,
+            Origin::Interop,
+            owner,
+            Grain::Coarse,
+        ));
         // The metadata describes an image's layout, and there are no images.
         _ = (metadata_size.set(0), metadata.set(0));
         size.set(bytes).and(address.set(start))
@@ -86,7 +91,7 @@ api!(
         let entry = known
             .at(address)
             .filter(|entry| [entry.size, entry.size.next_multiple_of(PAGE_SIZE)].contains(&size));
-        let memory = given(entry.and_then(|entry| entry.memory.as_mut()))?;
+        let memory = given(entry.and_then(|entry| entry.memory()))?;
         handle.set(runtime.exporter.get(|| Ok(Exporter::new()?))?.offer(memory)?.0)
     }
 
@@ -113,7 +118,13 @@ api!(
             }
         }
         address.set(memory.address())?;
-        runtime.memory.known.lock().insert(Entry::new(memory, size, Origin::Ipc, owner, Grain::Coarse));
+        runtime.memory.known.lock().entries.insert(Entry::new(
+            memory,
+            size,
+            Origin::Ipc,
+            owner,
+            Grain::Coarse,
+        ));
         Ok(())
     }
 

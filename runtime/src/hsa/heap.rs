@@ -169,8 +169,13 @@ impl Store {
     }
 
     #[inline]
+    pub fn keeps(&self, block: &Block) -> bool {
+        block.size <= self.limit / 4
+    }
+
+    #[inline]
     pub fn release(&self, mut block: Block) {
-        let is_kept = block.size <= self.limit / 4 && block.revoke_access();
+        let is_kept = self.keeps(&block) && block.revoke_access();
         let mut state = lock(&self.state);
         state.blocks_in_use -= 1;
         // Starting afresh also rids it of sizes that are no longer asked for.

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+use kfd_sys::PAGE_SIZE;
 use kfd_sys::ioctl::AllocFlags;
 
 use super::heap::Store;
@@ -157,6 +158,22 @@ impl RawMemory {
     #[inline]
     pub fn size(&self) -> u64 {
         self.0.peek().block.size
+    }
+
+    /// Makes VRAM serve as a new allocation of `bytes` bytes from the same heap, and says whether it could. That
+    /// needs as many pages, and that it was never shared. It takes no lock.
+    #[inline]
+    pub fn renew(&mut self, bytes: u64) -> bool {
+        let Ok(Held { block, requested, origin: Origin::Heap(store) }) = self.0.get_mut() else {
+            return false;
+        };
+        let is_private = !block.is_regranted && !block.is_exported && block.is_separate();
+        let fits = block.size.checked_sub(bytes).is_some_and(|slack| slack < PAGE_SIZE);
+        let can = is_private && fits && block.allocation.kind.is_vram() && store.keeps(block);
+        if can {
+            *requested = bytes;
+        }
+        can
     }
 
     /// Whether the CPU can use it at its [`address`](Self::address).

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
@@ -12,8 +13,6 @@ use crate::Result;
 use crate::driver::{Allocation, Kind, Purpose, Vm};
 use crate::sync::{Mutex, lock};
 
-/// Most programs need few, and every page is touched and pinned.
-const FIRST_SIGNALS: u64 = 256;
 const SIGNALS_PER_ALLOCATION: u64 = 2048;
 const SIGNAL_SIZE: u64 = size_of::<amd_signal_t>() as u64;
 
@@ -27,15 +26,23 @@ pub(crate) struct SignalPool {
 struct State {
     free: Vec<u64>,
     /// By address.
+    ranges: Vec<Range<u64>>,
     memory: Vec<Allocation>,
 }
 
 impl State {
     #[inline]
     fn contains(&self, address: u64) -> bool {
-        let below = self.memory[..self.memory.partition_point(|memory| memory.address() <= address)].last();
-        address.is_multiple_of(SIGNAL_SIZE)
-            && below.is_some_and(|memory| address - memory.address() < memory.size())
+        let below = self.ranges[..self.ranges.partition_point(|range| range.start <= address)].last();
+        address.is_multiple_of(SIGNAL_SIZE) && below.is_some_and(|range| address < range.end)
+    }
+
+    fn add(&mut self, event: Event, memory: &mut [u8]) {
+        let (start, size) = (memory.as_ptr() as u64, memory.len() as u64);
+        bytemuck::cast_slice_mut(memory).fill(event.signal());
+        self.free.extend((0..size / SIGNAL_SIZE).rev().map(|index| start + index * SIGNAL_SIZE));
+        self.ranges.push(start..start + size);
+        self.ranges.sort_by_key(|range| range.start);
     }
 }
 
@@ -77,14 +84,19 @@ impl SignalPool {
 
     #[cold]
     fn grow(&self, vm: &Arc<Vm>, state: &mut State) -> Result<()> {
-        let count = if state.memory.is_empty() { FIRST_SIGNALS } else { SIGNALS_PER_ALLOCATION };
-        let size = count * SIGNAL_SIZE;
+        let size = SIGNALS_PER_ALLOCATION * SIGNAL_SIZE;
         let mut memory = Allocation::new(vm, Kind::SharedHost, size, Purpose::Internal("the signals"))?;
-        bytemuck::cast_slice_mut(memory.bytes_mut()).fill(self.event.signal());
-        state.free.extend((0..count).rev().map(|index| memory.address() + index * SIGNAL_SIZE));
+        state.add(self.event, memory.bytes_mut());
         state.memory.push(memory);
-        state.memory.sort_by_key(Allocation::address);
         Ok(())
+    }
+
+    /// Makes signals of whole pages.
+    ///
+    /// # Safety
+    /// They are of the kind [`Kind::SharedHost`], stay for as long as the driver is open, and have no other use.
+    pub unsafe fn adopt(&self, memory: &mut [u8]) {
+        lock(&self.state).add(self.event, memory);
     }
 
     /// The value of the signal at `address`, whoever has it now.

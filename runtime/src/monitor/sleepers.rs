@@ -19,6 +19,7 @@ struct State {
     /// Whether the monitor listens to completion interrupts. With nobody waiting it does not, so that
     /// a stream of launches does not keep waking it.
     listening: bool,
+    /// Whether it has swept yet. Until then it needs no alert.
     has_monitor: bool,
 }
 
@@ -44,7 +45,10 @@ impl Sleepers {
         let key = state.next_key;
         state.next_key += 1;
         state.entries.insert(key, (ready, waker));
-        Some(Registration { key, alert_monitor: !std::mem::replace(&mut state.listening, true) })
+        Some(Registration {
+            key,
+            alert_monitor: !std::mem::replace(&mut state.listening, true) && state.has_monitor,
+        })
     }
 
     pub fn cancel(&self, key: u64) {

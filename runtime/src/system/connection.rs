@@ -101,7 +101,7 @@ impl Connection {
                 .with_sramecc(gpu.capability & HSA_CAP_SRAM_EDCSUPPORTED != 0);
             let queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing))?;
             let monitor = Arc::clone(&once(monitor, || MonitorThread::start(vm))?.monitor);
-            let builtin = Builtin::load(vm, target, queue_exceptions)?;
+            let builtin = Builtin::load(vm, target, queue_exceptions, &monitor.signals)?;
             monitor.watch(vm);
             tracing::debug!(index, %target, queue_exceptions, "opened a GPU");
             let (timelines, console, hostcall) = Default::default();

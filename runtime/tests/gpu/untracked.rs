@@ -55,9 +55,11 @@ fn a_ticket_gives_the_block_without_what_an_earlier_owner_left() {
         unsafe { gpu.fill_raw(earlier.address(), u32::MAX, 1024) }.unwrap();
         drop(earlier);
 
-        let mut offered = heap.allocate(100).unwrap();
+        let mut offered = heap.allocate(4000).unwrap();
+        assert!(!offered.renew(4097) && offered.renew(100));
         unsafe { gpu.write_raw(offered.address(), &pattern(100, 1)) }.unwrap();
         let ticket = exporter.offer(&mut offered).unwrap();
+        assert!(!offered.renew(100));
         let imported = gpu.import_memory(ticket.redeem().unwrap()).unwrap();
         assert_eq!(read(gpu, &imported), [pattern(100, 1), vec![0; 3996]].concat());
 
