@@ -10,8 +10,8 @@ from .hsa_common import on_our_library
 # Without --long each target runs this many of the tests that the piglit judge runs on ROCr.
 SAMPLE = 3
 # The lines of clinfo that differ: there are no images, free memory is counted differently, and cards are named
-# from another copy of libdrm's list.
-MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME"
+# from another copy of libdrm's list. Peers are printed as addresses.
+MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
 
 
 def check_clinfo(context: Context, machine: str) -> None:
