@@ -37,6 +37,7 @@ macro_rules! api {
 /// Answers a query from a table of attributes. Each answer's type is the one that C expects.
 macro_rules! answer {
     ($attribute:expr, $value:expr, { $($($name:ident = $number:literal)|+ => $answer:expr,)* } else $other:expr) => {
+        #[allow(clippy::manual_range_patterns)]
         match $attribute {
             $($($number)|+ => $value.put($answer),)*
             _ => $other,

@@ -144,8 +144,8 @@ impl Ordering {
         );
         let is_timed = runtime.profiling.note_copy(agent, done, description)?;
         match &agent.gpu {
-            // SAFETY: the program vouches for the memory and the signals.
             Some(gpu) => {
+                // SAFETY: the program vouches for the memory and the signals.
                 Ok(unsafe { gpu.copy_queue(route)?.copy(&mut copies, &self.after, self.done, is_timed) }?)
             }
             None => self.copy_on_thread(runtime, first),
