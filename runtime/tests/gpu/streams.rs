@@ -264,7 +264,7 @@ fn a_download_follows_untracked_writes_and_explicit_waits() {
             let fence = unsafe {
                 writer.launch(&untracked, one(), (Address(gate.address()), Address(buffer.address())))
             };
-            reader.wait_for(&fence.unwrap()).unwrap();
+            reader.wait_for(fence.unwrap()).unwrap();
             std::thread::scope(|scope| {
                 scope.spawn(|| (std::thread::sleep(MOMENT), gate.open()));
                 let stream = if expected == 1 { &mut writer } else { &mut reader };
