@@ -14,6 +14,7 @@ PORTABLE = (
     "gfx90a",
 )
 DIRECTIVE = "// build:"
+DEVICE_LIBRARIES = "--device-libs"
 
 
 def sources() -> list[Path]:
@@ -32,8 +33,11 @@ def compile_kernel(source: Path, target: str, flags: list[str], output: Path) ->
         case ".s":
             command += [*amdgcn, "-nogpulib", "-x", "assembler-with-cpp", "-Wno-unused-command-line-argument"]
         case ".hip":
+            linked = DEVICE_LIBRARIES in flags
+            flags = [flag for flag in flags if flag != DEVICE_LIBRARIES]
+            libraries = [f"--rocm-device-lib-path={tools.device_libraries()}" if linked else "-nogpulib"]
             command += ["-x", "hip", f"--offload-arch={target}", "--cuda-device-only", "-fuse-cuid=none"]
-            command += ["--no-gpu-bundle-output", "-nogpuinc", "-nogpulib"]
+            command += ["--no-gpu-bundle-output", "-nogpuinc", *libraries]
         case _:
             # printf links only when the source is bitcode first.
             command += [*amdgcn, f"--rocm-device-lib-path={tools.device_libraries()}"]
