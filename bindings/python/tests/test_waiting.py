@@ -44,6 +44,8 @@ def test_ctrl_c_ends_every_kind_of_wait(module: Module, stream: Stream, stall: S
         "variable": lambda: module.read("counter", np.int32),
         "launches": lambda: [stream.launch(count, ONE) for _ in itertools.count()],
     }
+    # A shell starts background jobs with SIGINT ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
         calls[call]()
