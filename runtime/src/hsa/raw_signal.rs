@@ -13,7 +13,7 @@ use super::Condition;
 use crate::context::Context;
 use crate::error::invalid;
 use crate::fork::LeakInChild;
-use crate::monitor::{Interest, Monitor};
+use crate::monitor::{Interest, Monitor, spin};
 use crate::queue::ring_doorbell;
 use crate::{Device, Result};
 
@@ -151,14 +151,17 @@ impl Signals {
             return Ok(found);
         }
         let start = Instant::now();
+        // A watch allocates, and writes to the cache line that the GPU is about to, so a short wait has none.
+        if let found @ Some(_) = spin(start, timeout, met) {
+            return Ok(found);
+        }
         let watch = |&(signal, condition): &(_, _)| Watch::new(self, signal, condition);
         let watches: Arc<[Watch]> = waits.iter().map(watch).collect::<Result<_>>()?;
         let is_polled = wake == Wake::Polled || waits.iter().any(|(signal, _)| signal.has(POLLED));
         loop {
-            let (left, watches) =
-                (timeout.map(|timeout| timeout.saturating_sub(start.elapsed())), Arc::clone(&watches));
+            let watches = Arc::clone(&watches);
             let is_over = move || watches.iter().any(|watch| watch.value().is_some() || watch.is_abandoned());
-            monitor.block_and_poll(left, if is_polled { POLL_PERIOD } else { Duration::MAX }, is_over);
+            monitor.park(start, timeout, if is_polled { POLL_PERIOD } else { Duration::MAX }, is_over);
             let (is_late, found) = (timeout.is_some_and(|timeout| start.elapsed() >= timeout), met());
             if found.is_some() || is_late || waits.iter().any(|(signal, _)| signal.has(ABANDONED)) {
                 return Ok(found);

@@ -61,25 +61,23 @@ impl Monitor {
 
     /// Blocks until `ready` holds or the timeout passes. Only a signal or a fault may make it hold.
     pub fn block(&self, timeout: Option<Duration>, ready: impl Fn() -> bool + Clone + Send + 'static) {
-        self.block_and_poll(timeout, Duration::MAX, ready);
+        let start = Instant::now();
+        if spin(start, timeout, || ready().then_some(())).is_none() {
+            self.park(start, timeout, Duration::MAX, ready);
+        }
     }
 
-    /// As [`block`](Self::block), for what may come to hold unannounced. It looks ever more rarely, and at
-    /// least once in `period`.
-    pub fn block_and_poll(
+    /// The sleeping part of a wait that began at `start`. For what may come to hold unannounced, it looks ever
+    /// more rarely, and at least once in `period`.
+    pub fn park(
         &self,
+        start: Instant,
         timeout: Option<Duration>,
         period: Duration,
         ready: impl Fn() -> bool + Clone + Send + 'static,
     ) {
-        let start = Instant::now();
-        let spin = timeout.map_or(SPIN, |timeout| timeout.min(SPIN));
         while !ready() {
             let waited = start.elapsed();
-            if waited < spin {
-                std::hint::spin_loop();
-                continue;
-            }
             let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(waited));
             if left.is_zero() {
                 return;
@@ -96,6 +94,19 @@ impl Monitor {
     /// hold the connection, whose end is what finally makes every wait end.
     pub fn drop_when(&self, ready: impl Fn() -> bool + Send + 'static, value: impl Send + 'static) {
         self.notify(ready, Arc::new(DropOnWake(Mutex::new(value))).into());
+    }
+}
+
+/// The first part of a wait that began at `start`, which only reads. Gives nothing if it is time to sleep.
+#[inline]
+pub(crate) fn spin<T>(start: Instant, timeout: Option<Duration>, look: impl Fn() -> Option<T>) -> Option<T> {
+    let limit = timeout.map_or(SPIN, |timeout| timeout.min(SPIN));
+    loop {
+        let found = look();
+        if found.is_some() || start.elapsed() >= limit {
+            return found;
+        }
+        std::hint::spin_loop();
     }
 }
 
