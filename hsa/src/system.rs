@@ -12,6 +12,9 @@ use crate::status::{Result, Status};
 /// Time stamps and timeouts count nanoseconds.
 pub const TICKS_PER_SECOND: u64 = 1_000_000_000;
 pub const HSA_MACHINE_MODEL_LARGE: u32 = 1;
+pub const HSA_PROFILE_BASE: u32 = 0;
+pub const HSA_PROFILE_FULL: u32 = 1;
+pub const HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR: u32 = 2;
 const HSA_ENDIANNESS_LITTLE: u32 = 0;
 const HSA_EXTENSION_IMAGES: u16 = 1;
 const HSA_EXTENSION_AMD_PROFILER: u16 = 0x200;

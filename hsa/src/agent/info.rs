@@ -8,12 +8,12 @@ use crate::ffi::{Address, Bytes, Handle, Out, Value, c_array, require};
 use crate::queue::QUEUE_SIZES;
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
-use crate::system::{GPU_EXTENSIONS, HSA_MACHINE_MODEL_LARGE, TICKS_PER_SECOND};
+use crate::system::{
+    GPU_EXTENSIONS, HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR, HSA_MACHINE_MODEL_LARGE, HSA_PROFILE_BASE,
+    HSA_PROFILE_FULL, TICKS_PER_SECOND,
+};
 
 const HSA_AGENT_FEATURE_KERNEL_DISPATCH: u32 = 1;
-const HSA_PROFILE_BASE: u32 = 0;
-const HSA_PROFILE_FULL: u32 = 1;
-const HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR: u32 = 2;
 const HSA_QUEUE_TYPE_MULTI: u32 = 0;
 const HSA_DEVICE_TYPE_CPU: u32 = 0;
 const HSA_DEVICE_TYPE_GPU: u32 = 1;

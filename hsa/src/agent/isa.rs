@@ -5,6 +5,7 @@ use aqlrt::loader::{Processor, Setting, Target};
 use crate::ffi::{Address, Bytes, Handle, Out, Text, Value, Visitor, given, iterate, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
+use crate::system::HSA_PROFILE_FULL;
 
 pub(super) const MAX_GROUP_SIZE: u32 = 1024;
 pub(super) const MAX_BARRIERS: u32 = 32;
@@ -12,7 +13,6 @@ const TRIPLE: &str = "amdgcn-amd-amdhsa--";
 const ISA_TAG: Handle = 0x15A0_0000_0000;
 /// A wavefront's handle is this plus its size.
 const WAVEFRONT_TAG: Handle = 0x3A7E_0000_0000;
-const HSA_PROFILE_FULL: u32 = 1;
 const HSA_ROUND_METHOD_SINGLE: u32 = 1;
 
 pub fn isa_handle(target: Target) -> Handle {

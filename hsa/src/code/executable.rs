@@ -14,12 +14,11 @@ use crate::ffi::{Address, Handle, In, Out, OwnerVisitor, Text, Value, given, req
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
 use crate::sync::Mutex;
+use crate::system::{HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR, HSA_PROFILE_FULL};
 use crate::table::part;
 
-const HSA_PROFILE_FULL: u32 = 1;
 const HSA_EXECUTABLE_STATE_FROZEN: u32 = 1;
 const HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT: u32 = 0;
-const HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR: u32 = 2;
 /// Stands for the agent of a symbol that all agents share.
 const PROGRAM: Handle = 0;
 

@@ -10,12 +10,10 @@ use crate::agent::isa_handle;
 use crate::ffi::{Address, Handle, In, Out, OwnerVisitor, Text, Value, c_array, given, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
-use crate::system::HSA_MACHINE_MODEL_LARGE;
+use crate::system::{HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR, HSA_MACHINE_MODEL_LARGE, HSA_PROFILE_BASE};
 use crate::table::part;
 
 const HSA_CODE_OBJECT_TYPE_PROGRAM: u32 = 0;
-const HSA_PROFILE_BASE: u32 = 0;
-const HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR: u32 = 2;
 
 /// It is parsed when it is first asked about, which most programs never do.
 pub struct Object {
