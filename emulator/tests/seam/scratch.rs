@@ -117,3 +117,14 @@ fn another_generations_formulas_are_caught() {
         bench.client.await_violation(Rule::BadScratch);
     }
 }
+
+#[test]
+fn a_kernel_that_overruns_its_scratch_is_caught() {
+    for target in TARGETS {
+        let bench = Bench::new(target);
+        provide(&bench, |_| {});
+        // A lane has at most 512 bytes of the wave's 16,384, so word 256 is another wave's.
+        bench.queue.submit(bench.packet("through_scratch", 256));
+        bench.client.await_violation(Rule::BadKernel);
+    }
+}
