@@ -9,23 +9,25 @@ use crate::queue::Client;
 use crate::stream::{Compute, Lane, MakeEngine};
 use crate::sync::{Mutex, lock};
 use crate::system::{Connection, OpenGpu};
-use crate::{QueueOptions, Result};
+use crate::{QueueOptions, Result, Settings};
 
 /// Every public handle holds one. Whatever waits for the GPU in order to be released must not, so
 /// that dropping the last handle of a system ends its connection.
 pub(crate) struct Context {
     pub device_memory: Pool,
     pub host_memory: Pool,
+    pub avoids_copy_engines: bool,
     helpers: Mutex<Weak<Helpers>>,
     gpu: Arc<OpenGpu>,
     _connection: Arc<Connection>,
 }
 
 impl Context {
-    pub fn new(connection: Arc<Connection>, gpu: Arc<OpenGpu>, guard_pages: bool) -> Self {
+    pub fn new(connection: Arc<Connection>, gpu: Arc<OpenGpu>, settings: &Settings) -> Self {
         Self {
-            device_memory: Pool::new(&gpu, Kind::Device, guard_pages),
-            host_memory: Pool::new(&gpu, Kind::SharedHost, guard_pages),
+            device_memory: Pool::new(&gpu, Kind::Device, settings.guard_pages),
+            host_memory: Pool::new(&gpu, Kind::SharedHost, settings.guard_pages),
+            avoids_copy_engines: settings.avoid_copy_engines,
             helpers: Mutex::default(),
             gpu,
             _connection: connection,

@@ -22,7 +22,7 @@ enum Choice {
 
 impl Copying {
     pub(crate) fn new(context: &Context, client: &Arc<dyn Client>, options: &QueueOptions) -> Result<Self> {
-        if !Traits::of(context.vm.gpu.gfx).is_usable {
+        if context.avoids_copy_engines || !Traits::of(context.vm.gpu.gfx).is_usable {
             return Self::kernels(context, client, options);
         }
         match Sdma::new(context, client, options) {

@@ -108,8 +108,7 @@ impl Connection {
             let (vm, trace) = (Arc::clone(vm), self.trace.clone());
             Ok(Arc::new(OpenGpu { vm, monitor, target, builtin, timelines, trace, console, hostcall }))
         })?;
-        let context =
-            Arc::new(Context::new(Arc::clone(self), Arc::clone(open), listing.settings.guard_pages));
+        let context = Arc::new(Context::new(Arc::clone(self), Arc::clone(open), &listing.settings));
         steps.context = Arc::downgrade(&context);
         Ok(context)
     }

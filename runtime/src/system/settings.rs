@@ -15,6 +15,8 @@ pub struct Settings {
     /// `HSA_OVERRIDE_GFX_VERSION`: a processor whose code is also accepted on the GPUs that share a
     /// generic target with it.
     pub stand_in: Option<Processor>,
+    /// `HSA_ENABLE_SDMA=0`: kernels do every copy, for machines whose copy engines hang.
+    pub avoid_copy_engines: bool,
     /// `AQLRT_GUARD_PAGES=1`: each buffer gets a mapping of its own that ends at an unmapped page, so that
     /// an overrun faults. Allocation is much slower.
     pub guard_pages: bool,
@@ -29,6 +31,7 @@ impl Settings {
         Ok(Self {
             visible_devices: variable("ROCR_VISIBLE_DEVICES"),
             stand_in: stand_in.transpose()?,
+            avoid_copy_engines: variable("HSA_ENABLE_SDMA").is_some_and(|text| text == "0"),
             ..Self::for_debugging()
         })
     }

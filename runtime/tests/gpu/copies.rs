@@ -63,6 +63,17 @@ fn a_copy_stream_uses_sdma_and_falls_back_to_kernels() {
 }
 
 #[test]
+fn copy_engines_are_avoided_on_request() {
+    let mut settings = Settings::default();
+    settings.avoid_copy_engines = true;
+    on_built(software::Machine::new("gfx1100").unwrap(), settings, |system, machine| {
+        let gpu = system.device(0).unwrap();
+        agree_with_the_host(&gpu, gpu.copy_stream().unwrap());
+        assert_eq!(machine.counters().sdma_commands, 0);
+    });
+}
+
+#[test]
 fn elements_of_any_size_are_filled() {
     fn check<T: Pod + PartialEq>(stream: &mut Stream<impl Engine>, value: T) {
         for len in [0, 1, 3, 4, 20_001] {
