@@ -1,7 +1,8 @@
 """What the judges of our HSA library share."""
 
 import subprocess
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .clients import emulated, link_to_rocm
@@ -21,17 +22,19 @@ def on_our_library(
     machine: str,
     *program: Argument,
     env: Mapping[str, str] | None = None,
-    launches: bool = True,
+    launches: bool | Callable[[str], bool] = True,
     check: bool = True,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs a program, and checks that our library served it and that the software GPU ran its kernels."""
-    recording = context.work / "recording.jsonl"
+    """Runs a program, and checks that our library served it and that the software GPU ran its kernels.
+
+    `launches` says whether there are any, or tells that from the program's output.
+    """
+    recording = context.work / f"recording.{threading.get_ident()}.jsonl"
     env = {**(env or {}), "AQLRT_HSA_LOG": "1"}
     result = emulated(context, machine, *program, hsa="aqlrt", record=recording, env=env, check=check)
     name = Path(program[0]).name
     expect("aqlrt: the HSA library has started" in result.stderr, f"{name} did not start our library")
     expect("contract violation" not in result.stderr, f"{name} on {machine}:\n{result.stderr}")
-    expect(
-        not launches or "kernel arguments" in recording.read_text(), f"{name} launched nothing on {machine}"
-    )
+    if launches(result.stdout) if callable(launches) else launches:
+        expect("kernel arguments" in recording.read_text(), f"{name} launched nothing on {machine}")
     return result

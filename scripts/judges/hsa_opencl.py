@@ -1,50 +1,108 @@
-"""Debian's ROCm OpenCL runs on our HSA library: clinfo, and piglit with the passes that it has on ROCr."""
+"""Debian's ROCm OpenCL runs on our HSA library: clinfo, and piglit's `cl` profile with the passes of ROCr."""
 
+import ast
+import gzip
+import os
 import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
 
-from . import piglit
+from . import opencl
 from .clients import emulated
-from .context import Context, debian, expect
+from .context import Context, Failure, debian, expect
 from .hsa_common import on_our_library
+from .opencl import OpenCl, piglit
 
-# Without --long each target runs this many of the tests that the piglit judge runs on ROCr.
-SAMPLE = 3
 # The lines of clinfo that differ: there are no images, free memory is counted differently, and cards are named
 # from another copy of libdrm's list. Peers are printed as addresses.
 MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
+NEEDS_IMAGES = r"image|sampler"
+# Without --long each target runs this test, and every n-th from a start of its own.
+ALWAYS = "program@execute@amdgcn-mubuf-negative-vaddr"
+STRIDE = 29
 
 
-def check_clinfo(context: Context, machine: str) -> None:
-    command, env = piglit.tester_command(context)
-    command = [*command[:-1], debian("trixie", "clinfo") / "usr/bin/clinfo", "--raw"]
-    ours = on_our_library(context, machine, *command, env=env, launches=False).stdout
-    theirs = emulated(context, machine, *command, env=env).stdout
-    names = re.findall(r"CL_DEVICE_NAME +(gfx\w+)", ours)
+def check_clinfo(context: Context, client: OpenCl, machine: str) -> None:
+    program = debian("trixie", "clinfo") / "usr/bin/clinfo", "--raw"
+    ours = on_our_library(
+        context, machine, *client.command("aqlrt", *program), env=client.env, launches=False
+    )
+    theirs = emulated(context, machine, *client.command("system", *program), env=client.env)
+    names = re.findall(r"CL_DEVICE_NAME +(gfx\w+)", ours.stdout)
     expect(names == machine.split(","), f"clinfo lists {names} on {machine}")
-    differing = set(ours.splitlines()) ^ set(theirs.splitlines())
+    differing = set(ours.stdout.splitlines()) ^ set(theirs.stdout.splitlines())
     unlisted = sorted(line for line in differing if not re.search(MAY_DIFFER, line))
     expect(not unlisted, "clinfo differs in:\n" + "\n".join(unlisted))
     print(f"clinfo lists {machine}", flush=True)
 
 
-def check_piglit(context: Context, target: str) -> None:
-    command, env = piglit.tester_command(context)
-    tests = [test for kind in piglit.chosen_tests(context, target).values() for test in kind]
-    always = next(test for test in tests if test.name == piglit.ALWAYS)
-    passed = '"result": "pass"' in on_our_library(context, target, *command, always, env=env).stdout
-    sample = tests[1 :: len(tests) // SAMPLE][:SAMPLE]
-    verdicts = [piglit.verdict(context, target, test, "aqlrt") for test in sample]
-    expect(passed and "failed" not in verdicts, f"piglit fails on {target}")
-    print(f"{target}: piglit passes {1 + verdicts.count('passed')} tests", flush=True)
+def profile() -> dict[str, list[Path]]:
+    """The command of each test, by name."""
+    tests = {}
+    for test in ElementTree.fromstring(gzip.decompress((piglit() / "tests/cl.xml.gz").read_bytes())):
+        options = {option.attrib["name"]: ast.literal_eval(option.attrib["value"]) for option in test}
+        if "filename" in options:
+            tests[test.attrib["name"]] = [piglit() / "bin/cl-program-tester", piglit() / options["filename"]]
+        else:
+            tests[test.attrib["name"]] = [piglit() / "bin" / options["command"][0]]
+    expect(len(tests) > 700, f"piglit's profile has only {len(tests)} tests")
+    return dict(sorted(tests.items()))
+
+
+def outcomes(output: str) -> Counter[tuple[str, str]]:
+    each = [(name, outcome) for name, outcome, _ in opencl.cases(output)]
+    return Counter([*each, ("the whole test", opencl.result(output))])
+
+
+def verdict(context: Context, client: OpenCl, target: str, name: str, program: list[Path]) -> str:
+    """ROCr is asked only about a test in which something does not pass on our library."""
+    try:
+        ours = on_our_library(
+            context,
+            target,
+            *client.command("aqlrt", *program),
+            env=client.env,
+            launches=lambda output: name.startswith("program@execute") and opencl.result(output) == "pass",
+            check=False,
+        )
+    except Failure as failure:
+        print(f"{target}: {name}: {failure}", flush=True)
+        return "differ"
+    found = outcomes(ours.stdout)
+    if all(outcome == "pass" for _, outcome in found):
+        return "pass"
+    theirs = emulated(context, target, *client.command("system", *program), env=client.env, check=False)
+    lost = [case for case, outcome in outcomes(theirs.stdout) - found if outcome == "pass"]
+    if not lost:
+        return "pass" if opencl.result(ours.stdout) == "pass" else "do not pass on ROCr either"
+    print(f"{target}: {name}: {opencl.result(ours.stdout)}, and only ROCr passes {lost}", flush=True)
+    return "need images" if re.search(NEEDS_IMAGES, name) else "differ"
+
+
+def check_piglit(context: Context, client: OpenCl, target: str) -> int:
+    """Returns the number of tests that differ."""
+    tests = profile()
+    share = list(tests)[int(target[3:], 16) % STRIDE :: STRIDE]
+    names = list(tests) if context.long else sorted({ALWAYS, *share})
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        verdicts = Counter(pool.map(partial(verdict, context, client, target), names, map(tests.get, names)))
+    counts = ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
+    print(f"{target}: of {len(names)} piglit tests, {counts}", flush=True)
+    return verdicts["differ"]
 
 
 def run(context: Context) -> None:
-    piglit.write_overlay(context)
-    # This OpenCL does not know gfx1201.
-    targets = [target for target in context.targets if target != "gfx1201"]
-    if targets:
-        check_clinfo(context, ",".join(targets))
-    for target in targets:
-        check_piglit(context, target)
-    if context.long:
-        piglit.run(Context(targets, True, context.profile, context.work), "aqlrt")
+    suites = {"trixie": [target for target in context.targets if target != "gfx1201"]}
+    # Only unstable's OpenCL knows gfx1201, and its version cannot be pinned.
+    if context.long and "gfx1201" in context.targets:
+        suites["sid"] = ["gfx1201"]
+    differing = 0
+    for suite, targets in suites.items():
+        if targets:
+            client = opencl.install(context, suite)
+            check_clinfo(context, client, ",".join(targets))
+            differing += sum(check_piglit(context, client, target) for target in targets)
+    expect(differing == 0, f"{differing} of piglit's tests pass on ROCr and not on our library")

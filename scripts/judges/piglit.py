@@ -4,14 +4,15 @@ They run through piglit's own `cl-program-tester` on Debian's ROCm OpenCL. Its c
 cases `piglit_cases` feeds to aqlrt instead.
 """
 
-import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .clients import LIBRARIES, emulated
-from .context import Context, Failure, debian, device_libraries, expect
+from . import opencl
+from .clients import emulated
+from .context import Context, Failure, device_libraries, expect
+from .opencl import OpenCl, piglit
 from .piglit_cases import run_on_aqlrt
 
 ALWAYS = "amdgcn-mubuf-negative-vaddr.cl"
@@ -46,43 +47,15 @@ EXCUSED = {
 }
 
 
-def piglit() -> Path:
-    return debian("bookworm", "piglit") / LIBRARIES / "piglit"
-
-
-def tester_command(context: Context) -> tuple[list[str | Path], dict[str, str]]:
-    """Trixie's OpenCL needs trixie's libc, so its dynamic linker starts the tester."""
-    opencl = debian("trixie", "rocm-opencl-icd", dependencies=True)
-    folders = [opencl / LIBRARIES, debian("trixie", "ocl-icd-libopencl1") / LIBRARIES, piglit() / "lib"]
-    linker = opencl / LIBRARIES / "ld-linux-x86-64.so.2"
-    search = ":".join(map(str, folders))
-    command: list[str | Path] = [linker, "--library-path", search, piglit() / "bin/cl-program-tester"]
-    options = f"-Wf,-ivfsoverlay{context.work}/overlay.json"
-    return command, {
-        "OCL_ICD_VENDORS": str(opencl / "etc/OpenCL/vendors"),
-        "AMD_OCL_BUILD_OPTIONS_APPEND": options,
-    }
-
-
-def write_overlay(context: Context) -> None:
-    """The compiler's precompiled header names a file by the path at which Debian would install it."""
-    headers = debian("trixie", "libclang-common-17-dev") / "usr/lib/llvm-17"
-    root = {"type": "directory-remap", "name": "/usr/lib/llvm-17", "external-contents": str(headers)}
-    (context.work / "overlay.json").write_text(json.dumps({"version": 0, "roots": [root]}))
-
-
-def run_on_opencl(context: Context, target: str, test: Path, hsa: str) -> dict[str, str]:
+def run_on_opencl(context: Context, client: OpenCl, target: str, test: Path) -> dict[str, str]:
     """The cases that fail, each with the first thing that is wrong."""
-    command, env = tester_command(context)
-    result = emulated(context, target, *command, test, hsa=hsa, env=env, check=False, timeout=550)
+    command = client.command("system", piglit() / "bin/cl-program-tester", test)
+    result = emulated(context, target, *command, env=client.env, check=False, timeout=550)
     failed = {}
-    pieces = re.split(r'PIGLIT: {"subtest": {"(.*)" : "(\w+)"}}', result.stdout)
-    for log, name, outcome in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False):
+    for name, outcome, log in opencl.cases(result.stdout):
         if outcome != "pass":
             failed[name] = next((line for line in log.splitlines() if line.startswith("Expecting")), outcome)
-    ended = f'"result": "{"fail" if failed else "pass"}"' in result.stdout and result.returncode == bool(
-        failed
-    )
+    ended = (opencl.result(result.stdout), result.returncode) == (("fail", 1) if failed else ("pass", 0))
     expect(
         ended and "contract violation" not in result.stderr,
         f"exit status {result.returncode}\n{result.stdout[-500:]}{result.stderr[-1000:]}",
@@ -104,7 +77,7 @@ def chosen_tests(context: Context, target: str) -> dict[str, list[Path]]:
     return {"hand-written": hand_written, "generated": generated}
 
 
-def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
+def verdict(context: Context, client: OpenCl, target: str, test: Path) -> str:
     """Runs one test, and gives `passed`, `excused` or `failed`."""
     if reason := NOT_RUN.get(test.name):
         print(f"{target}: {test.name} is not run: it {reason}", flush=True)
@@ -112,7 +85,7 @@ def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
     try:
         on_aqlrt = re.fullmatch(WITHOUT_OPENCL, f"{target} {test.name}")
         failed = (
-            run_on_aqlrt(context, target, test) if on_aqlrt else run_on_opencl(context, target, test, hsa)
+            run_on_aqlrt(context, target, test) if on_aqlrt else run_on_opencl(context, client, target, test)
         )
     except Failure as failure:
         failed = {"as a whole": str(failure).strip()}
@@ -125,16 +98,15 @@ def verdict(context: Context, target: str, test: Path, hsa: str) -> str:
     return outcome
 
 
-def run(context: Context, hsa: str = "system") -> None:
+def run(context: Context) -> None:
     # Everything is installed before the threads ask for it.
-    tester_command(context)
-    write_overlay(context)
+    client = opencl.install(context)
     device_libraries()
     failures = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for target in context.targets:
             for kind, tests in chosen_tests(context, target).items():
-                jobs = [pool.submit(verdict, context, target, test, hsa) for test in tests]
+                jobs = [pool.submit(verdict, context, client, target, test) for test in tests]
                 verdicts = [job.result() for job in jobs]
                 counts = ", ".join(
                     f"{verdicts.count(word)} {word}" for word in ("passed", "excused", "failed")
