@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use aqlrt::hsa::{Grain, Queue, RawMemory};
 use aqlrt::kfd_sys::aql::{HSA_PACKET_TYPE_INVALID, PACKET_SIZE};
 use aqlrt::kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_IS_PTR64, amd_queue_t, amd_signal_t, hsa_queue_t};
+use aqlrt::kfd_sys::topology::Gpu;
 use aqlrt::{Priority, bytemuck};
 
 use crate::fault::QueueCallback;
@@ -51,6 +52,19 @@ impl HardwareQueue {
             (*(doorbell as *const amd_signal_t)).value as Address
         }
     }
+}
+
+/// The units that a mask chooses. ROCr also takes a mask under which a launch would never finish, so here one that
+/// is empty means every unit, as HIP reports it, and an XCC that is left out gets its first.
+fn compute_units(gpu: &Gpu, mask: &[u32]) -> Vec<u32> {
+    let is_chosen =
+        |&unit: &u32| mask.get(unit as usize / 32).is_some_and(|word| word >> (unit % 32) & 1 != 0);
+    let chosen: Vec<_> = (0..gpu.compute_units).filter(is_chosen).collect();
+    if chosen.is_empty() {
+        return (0..gpu.compute_units).collect();
+    }
+    let is_left_out = |&xcc: &u32| !chosen.iter().any(|unit| unit % gpu.xcc_count == xcc);
+    (0..gpu.xcc_count).filter(is_left_out).chain(chosen.iter().copied()).collect()
 }
 
 /// The argument of a call that cannot fail, which HSA requires to be a queue.
@@ -208,10 +222,7 @@ api!(
     fn hsa_amd_queue_cu_set_mask(runtime: &Runtime, queue: Address, bits: u32, mask: In<u32>) -> Result {
         let entry = runtime.queues.get(queue)?;
         let (mask, queue) = (require(bits.is_multiple_of(32)).and(mask.array(bits / 32))?, entry.hardware()?);
-        let is_chosen =
-            |&unit: &u32| bits == 0 || unit < bits && mask[unit as usize / 32] >> (unit % 32) & 1 != 0;
-        let chosen: Vec<_> =
-            (0..runtime.gpu(queue.agent)?.properties.compute_units).filter(is_chosen).collect();
+        let chosen = compute_units(&runtime.gpu(queue.agent)?.properties, mask);
         let mut current = queue.compute_units.lock();
         queue.queue.set_compute_units(chosen.iter().copied())?;
         *current = chosen;

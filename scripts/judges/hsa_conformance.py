@@ -28,9 +28,6 @@ DIFFERENCES = {
     "the engines for xGMI links are not used, so they are not reported as free": [
         r"hsa_amd_memory_copy_engine_status\((cpu|gpus\[0\], cpu)",
     ],
-    "doorbells are not mapped for the GPU, so a kernel cannot ring one": [
-        r"allocates with the flags 0x94000008"
-    ],
     "a card's name comes from the system's copy of libdrm's list, and conda's ROCr has a newer one": [
         r"hsa_agent_get_info 0xa009$",
     ],

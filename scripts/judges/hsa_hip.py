@@ -8,7 +8,7 @@ from .clients import expect_scenarios, hsa_kernels
 from .context import Argument, Context, expect
 from .hsa_common import on_our_library
 
-FEATURES = ["share", "kinds", "boxes", "symbols", "module", "compile", "stream_options"]
+FEATURES = ["share", "kinds", "registered", "boxes", "symbols", "module", "compile", "stream_options"]
 # What the process prints before it aborts.
 FATAL = {
     "assert": "assertion `value == 1' failed",

@@ -10,7 +10,8 @@ from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_k
 from .context import PROGRAMS, ROOT, Context, expect
 from .hsa_common import build_program, on_our_library
 
-EVERYWHERE = ["restart", "share", "failed_copy", "handled_trap", "threads"]
+EVERYWHERE = ["restart", "share", "failed_copy", "handled_trap", "threads", "sparse_masks"]
+LOCKS = ["nested_locks", "adjacent_locks", "forgotten_lock"]
 DIAGNOSES = {
     "unhandled_trap": "aqlrt: GPU 0: a kernel trapped (a failed assert, an abort or a panic); in flight: trap",
     "unhandled_fault": "in the page after a 4000-byte buffer; in flight: add",
@@ -53,6 +54,14 @@ def check_environment(context: Context, program: Path) -> None:
     override = {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}
     on_our_library(context, "gfx1032", program, hsa_kernels(context, "gfx1030"), "add", env=override)
 
+    recording, code = context.work / "no-sdma.jsonl", hsa_kernels(context, "gfx1100")
+    for value, has_sdma in (("0", False), ("1", True)):
+        env = {"HSA_ENABLE_SDMA": value}
+        emulated(
+            context, "gfx1100", hsa_client(context), code, "copies", hsa="aqlrt", record=recording, env=env
+        )
+        expect(('"kind":"sdma"' in recording.read_text()) == has_sdma, f"{env} is not followed")
+
     # With no shim, on the software GPU that is built into the library.
     alone = {"AQLRT_EMULATE": "gfx1100", "LD_PRELOAD": str(context.built / "libhsa_runtime64.so")}
     names = re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())
@@ -65,16 +74,17 @@ def run(context: Context) -> None:
     for target in context.targets:
         for scenarios in (rocr.ORDINARY, *([scenario] for scenario in rocr.FINAL)):
             check_client(context, target, scenarios)
-        for scenario in EVERYWHERE:
+        for scenario in EVERYWHERE + LOCKS:
             check_scenario(context, target, program, scenario)
         for scenario in DIAGNOSES:
             check_abort(context, target, program, scenario)
-        check_scenario(context, f"{target},{target}", program, "successor")
+        for scenario in ("successor", "assigned"):
+            check_scenario(context, f"{target},{target}", program, scenario)
     for machine, scenarios in rocr.MACHINES.items():
         check_client(context, machine, scenarios)
     for machine in rocr.RELATIVES if context.long else rocr.RELATIVES[::4]:
         check_client(context, machine, ["add", "copies", "rectangle", "scratch", "trap"])
     check_scenario(context, "gfx90a,driver=1.11", program, "handled_trap")
     check_scenario(context, "gfx1032:small-bar", program, "threads")
-    check_scenario(context, "gfx1100", program, "many_blocks")
+    check_scenario(context, "gfx1100,gfx1100", program, "many_blocks")
     check_environment(context, program)

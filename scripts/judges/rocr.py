@@ -5,7 +5,7 @@ import re
 from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_kernels
 from .context import Argument, Context, debian, expect, rocm
 
-ORDINARY = ["add", "copies", "rectangle", "scratch", "timestamps", "debug-trap"]
+ORDINARY = ["add", "copies", "rectangle", "scratch", "timestamps", "enqueue", "debug-trap"]
 # Each of these ends its queue or its GPU.
 FINAL = ["trap", "fault", "bad-packet"]
 # gfx950 is newer than this ROCr. It sizes gfx1151's save area as the drivers of its time did.

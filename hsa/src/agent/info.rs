@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
+use aqlrt::kfd_sys::firmware::HSA_QUEUE_TYPE_MULTI;
+
 use super::isa::{MAX_BARRIERS, MAX_GROUP_SIZE, isa_handle};
 use super::{Agent, GpuAgent, HSA_AMD_COHERENCY_TYPE_NONCOHERENT, names};
 use crate::ffi::{Address, Bytes, Handle, Out, Value, c_array, require};
@@ -14,7 +16,6 @@ use crate::system::{
 };
 
 const HSA_AGENT_FEATURE_KERNEL_DISPATCH: u32 = 1;
-const HSA_QUEUE_TYPE_MULTI: u32 = 0;
 const HSA_DEVICE_TYPE_CPU: u32 = 0;
 const HSA_DEVICE_TYPE_GPU: u32 = 1;
 const HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU: u32 = 1;

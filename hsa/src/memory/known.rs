@@ -1,6 +1,7 @@
 //! The memory that the library knows of, by address.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use aqlrt::hsa::{Grain, RawMemory};
 use aqlrt::kfd_sys::PAGE_SIZE;
@@ -43,8 +44,10 @@ const _: () = assert!(size_of::<Entry>() == 32);
 
 #[derive(Default)]
 struct Rest {
-    /// Loaded code keeps its own.
+    /// Loaded code keeps its own, and a lock has pages instead.
     memory: Option<RawMemory>,
+    /// A lock's pages. Its neighbours may hold the first and the last too.
+    locked_pages: Vec<Arc<RawMemory>>,
     locked_at: Address,
     user_data: Address,
 }
@@ -64,10 +67,10 @@ impl Range for Entry {
         self.address
     }
 
-    /// Programs use the rest of the last page, and ROCr lets them.
+    /// Programs use the rest of an allocation's last page, and ROCr lets them.
     #[inline]
     fn span(&self) -> u64 {
-        (self.address + self.size).next_multiple_of(PAGE_SIZE) - self.address
+        if self.origin == Origin::Locked { self.size } else { self.size.next_multiple_of(PAGE_SIZE) }
     }
 }
 
@@ -83,10 +86,10 @@ impl Entry {
         Self { address, size, rest: Box::default(), owner, origin, grain, has_user_data: false }
     }
 
-    pub fn locked(memory: RawMemory, host: Address, size: u64, owner: Handle, grain: Grain) -> Self {
-        let mut entry = Self::new(memory, size, Origin::Locked, owner, grain);
-        entry.address += host % PAGE_SIZE;
-        entry.rest.locked_at = host;
+    pub fn locked(pages: Vec<Arc<RawMemory>>, host: Address, size: u64, owner: Handle, grain: Grain) -> Self {
+        let address = pages[0].address() + host % PAGE_SIZE;
+        let mut entry = Self { origin: Origin::Locked, grain, ..Self::code(address, size, owner) };
+        (entry.rest.locked_pages, entry.rest.locked_at) = (pages, host);
         entry
     }
 
@@ -116,7 +119,8 @@ impl Entry {
         let is_mapped = |memory: &RawMemory| {
             gpu.open_device().is_some_and(|gpu| matches!(memory.is_mapped_on(gpu), Ok(true)))
         };
-        gpu.handle == self.owner() || self.rest.memory.as_ref().is_some_and(is_mapped)
+        let first_page = || self.rest.locked_pages.first().map(Arc::as_ref);
+        gpu.handle == self.owner() || self.rest.memory.as_ref().or_else(first_page).is_some_and(is_mapped)
     }
 
     #[inline]
@@ -163,6 +167,11 @@ impl Known {
             .get_mut(address)
             .map(|entry| (address - entry.address, entry))
             .map(|(offset, entry)| (entry, offset))
+    }
+
+    /// Whether any of some bytes of the host is allocated or locked.
+    pub fn knows_any(&mut self, host: Address, size: u64) -> bool {
+        self.find(host).is_some() || self.locks.range((host, 0)..(host + size, 0)).next().is_some()
     }
 
     /// What starts at an address of GPUs.

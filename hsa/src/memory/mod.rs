@@ -1,16 +1,19 @@
-//! Allocating, locking and looking up memory.
+//! Allocating and looking up memory.
 
+mod access;
 mod copy;
 mod known;
+mod lock;
 mod pool;
 mod ranges;
 mod share;
 
-use aqlrt::hsa::{Grain, Heap, MemoryKind};
+use aqlrt::hsa::{Grain, Heap};
 
 use self::known::{Entry, FreeCallback, Known, Origin};
+use self::lock::Edges;
 use self::pool::{Pool, global_flags};
-use crate::ffi::{Address, Handle, In, Out, Value, given, require};
+use crate::ffi::{Address, Handle, Out, Value, given, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
 use crate::sync::{Lazy, Mutex};
@@ -20,8 +23,6 @@ const HSA_EXT_POINTER_TYPE_LOCKED: u32 = 2;
 const HSA_EXT_POINTER_TYPE_GRAPHICS: u32 = 3;
 const HSA_EXT_POINTER_TYPE_IPC: u32 = 4;
 const HSA_AMD_MEMORY_POOL_PCIE_FLAG: u32 = 1;
-const HSA_ACCESS_PERMISSION_RO: u32 = 1;
-const HSA_ACCESS_PERMISSION_RW: u32 = 3;
 
 c_struct! {
     hsa_amd_pointer_info_t: 56 {
@@ -39,6 +40,8 @@ c_struct! {
 #[derive(Default)]
 pub struct Memory {
     known: Mutex<Known>,
+    /// Held while memory is locked or unlocked, and taken before `known`.
+    edges: Mutex<Edges>,
     /// By grain, for the CPU alone and for every GPU too.
     host_heaps: [[Lazy<Heap>; 2]; 4],
 }
@@ -88,32 +91,6 @@ fn free(runtime: &Runtime, address: Address) -> Result {
     Ok(())
 }
 
-/// As in ROCr, naming one GPU gives every GPU access.
-fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: Grain) -> Result<Address> {
-    let is_for_gpus = !runtime.devices(agents)?.is_empty() || agents.is_empty();
-    let Some(cpu) = runtime.cpus().next().filter(|_| is_for_gpus) else { return Ok(host) };
-    if let Some((address, count)) = runtime.memory.known.lock().locks.get_mut(&(host, size)) {
-        *count += 1;
-        return Ok(*address);
-    }
-
-    // SAFETY: HSA has the program keep the memory until it unlocks it.
-    let memory =
-        unsafe { runtime.any_device()?.lock_memory(host as *mut u8, size, MemoryKind::Shared(grain)) }?;
-    let entry = Entry::locked(memory, host, size, cpu.handle, grain);
-    let address = entry.address;
-    let mut known = runtime.memory.known.lock();
-    if known.locks.contains_key(&(host, size)) {
-        // Another thread was quicker.
-        drop(known);
-        return lock(runtime, host, size, agents, grain);
-    }
-    known.locks.insert((host, size), (address, 1));
-    known.longest_lock = known.longest_lock.max(size);
-    known.entries.insert(entry);
-    Ok(address)
-}
-
 api!(
     fn hsa_memory_allocate(runtime: &Runtime, region: Handle, size: u64, address: Out<Address>) -> Result {
         address.check().and(require(size != 0))?;
@@ -139,80 +116,6 @@ api!(
 
     fn hsa_amd_memory_pool_free(runtime: &Runtime, address: Address) -> Result {
         free(runtime, address)
-    }
-
-    fn hsa_amd_agents_allow_access(
-        runtime: &Runtime,
-        count: u32,
-        agents: In<Handle>,
-        flags: Address,
-        address: Address,
-    ) -> Result {
-        require(count != 0 && flags == 0 && address != 0)?;
-        let devices = runtime.devices(agents.array(count)?)?;
-        let mut known = runtime.memory.known.lock();
-        let memory = known.at(address).and_then(|entry| entry.memory()).ok_or(Status::INVALID_ALLOCATION)?;
-        memory.allow(&devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
-    }
-
-    // These three are hints for agents that share the host's page tables, as no supported GPU does.
-    fn hsa_memory_register(_: &Runtime, address: Address, size: u64) -> Result {
-        require(size != 0 || address == 0)
-    }
-
-    fn hsa_memory_deregister(_: &Runtime, _address: Address, _size: u64) -> Result {
-        Ok(())
-    }
-
-    fn hsa_memory_assign_agent(runtime: &Runtime, address: Address, agent: Handle, access: u32) -> Result {
-        require(address != 0 && (HSA_ACCESS_PERMISSION_RO..=HSA_ACCESS_PERMISSION_RW).contains(&access))?;
-        runtime.agent(agent).map(drop)
-    }
-
-    fn hsa_amd_memory_lock(
-        runtime: &Runtime,
-        host: Address,
-        size: u64,
-        agents: In<Handle>,
-        count: i32,
-        address: Out<Address>,
-    ) -> Result {
-        require(host != 0 && size != 0).and_then(|()| address.set(0))?;
-        address.set(lock(runtime, host, size, agents.optional_array(count)?, Grain::Extended)?)
-    }
-
-    fn hsa_amd_memory_lock_to_pool(
-        runtime: &Runtime,
-        host: Address,
-        size: u64,
-        agents: In<Handle>,
-        count: i32,
-        pool: Handle,
-        flags: u32,
-        address: Out<Address>,
-    ) -> Result {
-        require(host != 0 && size != 0 && flags == 0).and_then(|()| address.set(0))?;
-        let (agents, pool) = (agents.optional_array(count)?, runtime.pool(pool)?);
-        if pool.owner.gpu.is_some() {
-            return Err(Status::INVALID_MEMORY_POOL);
-        }
-        address.set(lock(runtime, host, size, agents, pool.grain()?)?)
-    }
-
-    // Memory that is not locked is already as the caller wants it.
-    fn hsa_amd_memory_unlock(runtime: &Runtime, host: Address) -> Result {
-        let mut known = runtime.memory.known.lock();
-        let Some((&key, (address, count))) = known.locks.range_mut((host, 0)..=(host, u64::MAX)).next()
-        else {
-            return Ok(());
-        };
-        *count -= 1;
-        if let (address, 0) = (*address, *count) {
-            known.locks.remove(&key);
-            drop(known);
-            runtime.memory.remove(address, Origin::Locked);
-        }
-        Ok(())
     }
 
     fn hsa_amd_pointer_info(

@@ -1,8 +1,8 @@
 //! Regions and memory pools, which are the same things under two sets of calls.
 
 use aqlrt::hsa::{Grain, Heap, MemoryKind, RawMemory};
-use aqlrt::kfd_sys::PAGE_SIZE;
 use aqlrt::kfd_sys::topology::{HSA_IOLINK_FLAGS_NO_PEER_TO_PEER_DMA, Properties};
+use aqlrt::kfd_sys::{HUGE_PAGE_SIZE, PAGE_SIZE};
 
 use crate::agent::{Agent, GpuAgent, HANDLE_STEP};
 use crate::ffi::{Address, Handle, Out, Value, Visitor, given, iterate, require};
@@ -27,7 +27,6 @@ const HSA_AMD_LINK_INFO_TYPE_INFINBAND: u32 = 3;
 const HSA_AMD_LINK_INFO_TYPE_XGMI: u32 = 4;
 /// Where flat instructions find LDS on gfx9 and later (`kfd_init_apertures_v9`).
 const LDS_APERTURE: u64 = 1 << 48;
-const HUGE_PAGE_SIZE: u64 = 2 << 20;
 
 /// The low byte of a pool's handle is its position here, plus 1. The one with no grain is LDS.
 const KINDS: [Option<Grain>; 5] =

@@ -109,12 +109,8 @@ api!(
         require((1..=memory.size()).contains(&size))?;
         if agents.is_empty() {
             // No list means every GPU that can reach it.
-            let mut reached = Vec::new();
             for gpu in runtime.gpus() {
-                reached.push(gpu.device()?);
-                if memory.allow(&reached).is_err() {
-                    reached.pop();
-                }
+                _ = memory.allow_too(gpu.device()?);
             }
         }
         address.set(memory.address())?;

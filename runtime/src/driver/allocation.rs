@@ -3,22 +3,20 @@
 
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, MutexGuard};
 
 use kfd_sys::ioctl::AllocFlags;
-use kfd_sys::{CallError, Errno, PAGE_SIZE};
+use kfd_sys::{CallError, Errno, HUGE_PAGE_SIZE, PAGE_SIZE};
 
 use super::mapping::{Atomic, Reservation};
 use super::registry::Record;
-use super::{Purpose, Vm, insist};
+use super::{Purpose, Registry, Vm, insist};
 use crate::sync::{Mutex, lock};
 use crate::{Error, Result};
 
 /// No GPU has more addresses than this, and sums of smaller sizes cannot overflow.
 const MAX_SIZE: u64 = 1 << 47;
-/// Large buffers start at a multiple of this, so that the GPU can map them with large pages.
-const HUGE_PAGE_SIZE: u64 = 2 << 20;
 
 /// Where memory lives and who shares it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -152,6 +150,25 @@ impl Allocation {
         Ok((allocation, offset))
     }
 
+    /// Maps whole pages of the process's own memory at their own address, unless an allocation has some of them.
+    ///
+    /// # Safety
+    /// As for [`over`](Self::over).
+    pub unsafe fn in_place(vm: &Arc<Vm>, kind: Kind, start: u64, size: u64) -> Result<Option<Self>> {
+        let kfd = &vm.driver.kfd;
+        // Held throughout, so that two threads cannot take the same addresses.
+        let registry = lock(&vm.driver.registry);
+        if start.saturating_add(size) > MAX_SIZE || registry.overlaps(start, size) {
+            return Ok(None);
+        }
+        // SAFETY: the caller vouches for the memory.
+        let made = unsafe { kfd.allocate(vm.gpu_id, start, size, kind.flags(false), start) };
+        let range = Reservation::borrowed(kfd.os(), start, size);
+        let mapped =
+            made.and_then(|made| Self::map(vm, kind, made.handle, range, Purpose::Buffer(size), registry));
+        mapped.map(Some).map_err(|error| explain(error, vm, kind, size))
+    }
+
     /// Maps a dma-buf of `size` bytes.
     pub fn import(vm: &Arc<Vm>, dmabuf: BorrowedFd<'_>, size: u64) -> Result<Self> {
         Self::make(vm, Kind::Device, size, Purpose::Buffer(size), |range| {
@@ -166,40 +183,45 @@ impl Allocation {
         purpose: Purpose,
         create: impl FnOnce(&mut Reservation) -> Result<u64, CallError>,
     ) -> Result<Self> {
-        let driver = &vm.driver;
-        let out_of_memory = || Error::OutOfMemory {
-            place: if kind.is_vram() { "GPU" } else { "pinned host" },
-            requested,
-            available: kind.is_vram().then(|| driver.kfd.available_memory(vm.gpu_id).ok()).flatten(),
-        };
-        let explain =
-            |error: CallError| if error.errno == Errno::ENOMEM { out_of_memory() } else { error.into() };
         if requested > MAX_SIZE {
-            return Err(out_of_memory());
+            return Err(out_of_memory(vm, kind, requested));
         }
-        let size = requested.max(1).next_multiple_of(PAGE_SIZE);
+        let (driver, size) = (&vm.driver, requested.max(1).next_multiple_of(PAGE_SIZE));
         let alignment = if size >= HUGE_PAGE_SIZE { HUGE_PAGE_SIZE } else { PAGE_SIZE };
-        let mut range = Reservation::new(driver.kfd.os(), size, alignment).map_err(explain)?;
-        let handle = create(&mut range).map_err(explain)?;
-        let address = range.address;
+        let reserved = lock(&driver.registry).reserve(&driver.kfd, size, alignment);
+        let mapped = reserved.and_then(|mut range| {
+            let handle = create(&mut range)?;
+            Self::map(vm, kind, handle, range, purpose, lock(&driver.registry))
+        });
+        mapped.map_err(|error| explain(error, vm, kind, requested))
+    }
+
+    /// Takes over a new buffer, registers it, and maps it on the GPUs that its kind names.
+    fn map(
+        vm: &Arc<Vm>,
+        kind: Kind,
+        handle: u64,
+        range: Reservation,
+        purpose: Purpose,
+        mut registry: MutexGuard<'_, Registry>,
+    ) -> Result<Self, CallError> {
+        let Reservation { address, size, .. } = range;
         tracing::trace!(?kind, address, size, "allocated");
         let allocation =
             Self { vm: Arc::clone(vm), kind, handle, range, leak: false.into(), owner: Mutex::new(None) };
-
-        let mapped = {
-            let registry = &mut *lock(&driver.registry);
-            let everywhere = kind.reach() == Reach::Everybody;
-            let record = Record { handle, size, purpose, everywhere, mapped_on: Vec::new() };
-            let record = registry.records.entry(address).insert_entry(record).into_mut();
-            let gpus = match kind.reach() {
-                Reach::Nobody => &[][..],
-                Reach::Owner => &[vm.gpu_id],
-                Reach::Everybody => &registry.gpus,
-            };
-            gpus.iter().try_for_each(|&gpu_id| record.map_on(&driver.kfd, gpu_id))
+        let Registry { records, gpus, .. } = &mut *registry;
+        let everywhere = kind.reach() == Reach::Everybody;
+        let record = Record { handle, size, purpose, everywhere, mapped_on: Vec::new() };
+        let record = records.entry(address).insert_entry(record).into_mut();
+        let gpus = match kind.reach() {
+            Reach::Nobody => &[][..],
+            Reach::Owner => &[vm.gpu_id],
+            Reach::Everybody => gpus,
         };
-        mapped.map_err(explain)?;
-        Ok(allocation)
+        let mapped = gpus.iter().try_for_each(|&gpu_id| record.map_on(&vm.driver.kfd, gpu_id));
+        // Dropping the allocation takes the lock.
+        drop(registry);
+        mapped.map(|()| allocation)
     }
 
     /// The address on every GPU that maps it.
@@ -322,6 +344,18 @@ impl Allocation {
             std::mem::forget(lock(&self.owner).take());
         }
     }
+}
+
+fn out_of_memory(vm: &Vm, kind: Kind, requested: u64) -> Error {
+    Error::OutOfMemory {
+        place: if kind.is_vram() { "GPU" } else { "pinned host" },
+        requested,
+        available: kind.is_vram().then(|| vm.driver.kfd.available_memory(vm.gpu_id).ok()).flatten(),
+    }
+}
+
+fn explain(error: CallError, vm: &Vm, kind: Kind, requested: u64) -> Error {
+    if error.errno == Errno::ENOMEM { out_of_memory(vm, kind, requested) } else { error.into() }
 }
 
 impl Drop for Allocation {

@@ -30,6 +30,11 @@ impl Reservation {
         Ok(Self { os: Arc::clone(os), whole: (start, length), address, size, readable: false })
     }
 
+    /// Stands for addresses that the program itself holds. It unmaps nothing, and is never backed.
+    pub fn borrowed(os: &Arc<dyn Os>, address: u64, size: u64) -> Self {
+        Self { os: Arc::clone(os), whole: (address, 0), address, size, readable: false }
+    }
+
     /// Backs the range with a file at an offset, or else with zeroed memory. A forked child does not
     /// get it, since copy-on-write would stop the parent's queues.
     pub fn back(&mut self, file: Option<(RawFd, u64)>) -> Result<(), CallError> {

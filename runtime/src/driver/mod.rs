@@ -1,6 +1,7 @@
 //! The open driver, each GPU's address space, and the memory in them.
 
 mod allocation;
+mod doorbells;
 mod mapping;
 mod registry;
 mod vm;

@@ -70,12 +70,36 @@ impl Registry {
         Ok(())
     }
 
+    /// Whether any of these addresses is an allocation's.
+    pub(super) fn overlaps(&self, address: u64, size: u64) -> bool {
+        let below = self.records.range(..address + size).next_back();
+        below.is_some_and(|(start, record)| start + record.size > address)
+    }
+
+    /// Addresses that are free on the CPU and on every GPU.
+    pub(super) fn reserve(
+        &mut self,
+        kfd: &Kfd,
+        size: u64,
+        mut alignment: u64,
+    ) -> Result<Reservation, CallError> {
+        loop {
+            let range = Reservation::new(kfd.os(), size, alignment)?;
+            if !self.overlaps(range.address, size) {
+                return Ok(range);
+            }
+            // The program has unmapped memory that is still locked in place. Ever longer ranges soon fill the gap.
+            self.permanent.push(range);
+            alignment *= 2;
+        }
+    }
+
     /// The address of an unmapped range whose page faults are reported as `meaning`.
     pub fn tripwire(&mut self, vm: &Vm, meaning: Tripwire) -> Result<u64, CallError> {
         if let Some((address, _)) = self.tripwires.iter().find(|(_, known)| **known == meaning) {
             return Ok(*address);
         }
-        let range = Reservation::new(vm.driver.kfd.os(), TRIPWIRE_SIZE, PAGE_SIZE)?;
+        let range = self.reserve(&vm.driver.kfd, TRIPWIRE_SIZE, PAGE_SIZE)?;
         let address = range.address;
         self.permanent.push(range);
         self.tripwires.insert(address, meaning);

@@ -3,11 +3,10 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use kfd_sys::ioctl::DOORBELL_BLOCK_SIZE;
 use kfd_sys::topology::*;
-use kfd_sys::{Errno, OpenFile, PAGE_SIZE};
+use kfd_sys::{Errno, OpenFile};
 
-use super::mapping::Reservation;
+use super::doorbells::Doorbells;
 use super::{Driver, other_runtime_if};
 use crate::hsa::FaultHandler;
 use crate::sync::{AtomicU64, lock};
@@ -33,7 +32,7 @@ pub(crate) struct Vm {
     pub on_loss: FaultHandler,
     /// Whether a queue that is gone may have run code here.
     pub has_run: AtomicBool,
-    doorbells: OnceLock<Reservation>,
+    doorbells: OnceLock<Doorbells>,
 }
 
 impl Vm {
@@ -92,16 +91,18 @@ impl Vm {
 
     /// The register of a queue, from the `doorbell_offset` that the driver gave for it.
     pub fn doorbell(&self, doorbell_offset: u64) -> Result<&AtomicU64> {
-        let within = doorbell_offset % DOORBELL_BLOCK_SIZE;
         let block = match self.doorbells.get() {
             Some(block) => block,
             None => {
-                let kfd = &self.driver.kfd;
-                let mut block = Reservation::new(kfd.os(), DOORBELL_BLOCK_SIZE, PAGE_SIZE)?;
-                block.back(Some((kfd.fd(), doorbell_offset - within)))?;
+                let block = Doorbells::map(&self.driver, self.gpu_id, doorbell_offset)?;
                 self.doorbells.get_or_init(|| block)
             }
         };
-        Ok(&block.atomics(within, 1)[0])
+        Ok(block.register(doorbell_offset))
+    }
+
+    /// Lets this GPU's kernels ring its queues, of which there is one already.
+    pub fn open_doorbells_to_kernels(&self) {
+        self.doorbells.get().inspect(|block| block.open_to_kernels());
     }
 }

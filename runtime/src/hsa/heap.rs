@@ -14,6 +14,7 @@ use super::RawMemory;
 use super::memory::Block;
 use crate::context::Context;
 use crate::driver::{Allocation, Kind, Purpose, Reach};
+use crate::error::invalid;
 use crate::fork::LeakInChild;
 use crate::sync::{Mutex, lock};
 use crate::{Device, Error, Result};
@@ -27,7 +28,7 @@ const SEPARATE_BLOCKS: usize = 8192;
 const SLAB_SIZE: u64 = 2 << 20;
 
 /// When one side sees what the other writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Grain {
     /// After a system-wide fence, such as at a kernel's end.
     Coarse,
@@ -69,10 +70,25 @@ impl MemoryKind {
         };
         Kind::Raw(place | caching | F::EXECUTABLE, reach)
     }
+
+    pub(super) fn for_locking(self) -> Result<Kind> {
+        match (self, self.for_driver(false)) {
+            (Self::Device(_), _) => {
+                Err(invalid!("host memory cannot be locked as VRAM; give a kind of host memory"))
+            }
+            // ROCr gives this flag to host memory that it locks, though not to what it allocates.
+            (Self::Host(Grain::Extended) | Self::Shared(Grain::Extended), Kind::Raw(flags, reach)) => {
+                Ok(Kind::Raw(flags | AllocFlags::EXT_COHERENT, reach))
+            }
+            (_, kind) => Ok(kind),
+        }
+    }
 }
 
 /// Allocates one kind of memory, and keeps some of what is dropped, so that a warm allocation makes no system
 /// call. Threads share it by reference.
+///
+/// While 8,192 blocks of VRAM are in use, further ones of up to 512 KiB are cut from slabs, and cannot be exported.
 pub struct Heap(LeakInChild<Arc<Store>>);
 
 pub(super) struct Store {

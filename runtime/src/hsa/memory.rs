@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use kfd_sys::PAGE_SIZE;
-use kfd_sys::ioctl::AllocFlags;
 
+use super::MemoryKind;
 use super::heap::Store;
-use super::{Grain, MemoryKind};
 use crate::context::Context;
-use crate::driver::{Allocation, Kind, Purpose, Reach};
+use crate::driver::{Allocation, Kind, Purpose, Reach, Vm};
 use crate::error::invalid;
 use crate::fork::LeakInChild;
 use crate::{Device, Result};
@@ -57,6 +56,14 @@ impl Block {
     #[inline]
     pub fn is_separate(&self) -> bool {
         self.size == self.allocation.size()
+    }
+
+    fn address_space_of<'a>(&self, device: &'a Device) -> Result<&'a Vm> {
+        let vm = &device.context()?.vm;
+        match Arc::ptr_eq(&vm.driver, &self.allocation.vm.driver) {
+            true => Ok(vm),
+            false => Err(invalid!("the memory is of another system than GPU {}", vm.index)),
+        }
     }
 
     /// Zeroes host memory, which nobody is using.
@@ -105,20 +112,31 @@ impl Device {
     /// # Safety
     /// The memory stays mapped, and GPUs may write it, until the result is dropped.
     pub unsafe fn lock_memory(&self, start: *mut u8, bytes: u64, kind: MemoryKind) -> Result<RawMemory> {
-        let context = self.context()?;
-        let kind = match (kind, kind.for_driver(false)) {
-            (MemoryKind::Device(_), _) => {
-                return Err(invalid!("host memory cannot be locked as VRAM; give a kind of host memory"));
-            }
-            // ROCr gives this flag to host memory that it locks, though not to what it allocates.
-            (
-                MemoryKind::Host(Grain::Extended) | MemoryKind::Shared(Grain::Extended),
-                Kind::Raw(flags, reach),
-            ) => Kind::Raw(flags | AllocFlags::EXT_COHERENT, reach),
-            (_, kind) => kind,
-        };
+        let (context, kind) = (self.context()?, kind.for_locking()?);
         // SAFETY: the caller vouches for the memory.
         Ok(RawMemory::new(unsafe { Allocation::over(&context.vm, kind, start as u64, bytes) }?.0, context))
+    }
+
+    /// As [`lock_memory`](Self::lock_memory) for whole pages, which GPUs then see at the CPU's address. It gives
+    /// nothing if some of them are already mapped there.
+    ///
+    /// # Safety
+    /// As for `lock_memory`.
+    pub unsafe fn lock_in_place(
+        &self,
+        start: *mut u8,
+        bytes: u64,
+        kind: MemoryKind,
+    ) -> Result<Option<RawMemory>> {
+        let (context, kind) = (self.context()?, kind.for_locking()?);
+        if bytes == 0 || !(start as u64 | bytes).is_multiple_of(PAGE_SIZE) {
+            return Err(invalid!(
+                "{bytes} bytes at {start:p} are not whole pages; use `Device::lock_memory`"
+            ));
+        }
+        // SAFETY: the caller vouches for the memory.
+        let allocation = unsafe { Allocation::in_place(&context.vm, kind, start as u64, bytes) }?;
+        Ok(allocation.map(|allocation| RawMemory::new(allocation, context)))
     }
 
     /// Maps a dma-buf of this GPU's memory.
@@ -203,17 +221,18 @@ impl RawMemory {
         }
     }
 
-    /// Lets exactly these GPUs use it, and the one whose VRAM it is. No other memory is affected.
+    /// Lets exactly these GPUs use it, and the one whose VRAM it is. No other memory is affected, unless a
+    /// [`Heap`](super::Heap) cut it from a slab: the GPUs then get the whole slab, and keep it.
     pub fn allow(&mut self, devices: &[&Device]) -> Result<()> {
         let block = &mut self.0.get_mut()?.block;
+        if !block.is_separate() {
+            return devices.iter().try_for_each(|device| self.allow_too(device));
+        }
         let Allocation { vm: owner, kind, .. } = &*block.allocation;
         let mut gpu_ids = Vec::from_iter(kind.is_vram().then_some(owner.gpu_id));
         for device in devices {
-            let vm = &device.context()?.vm;
-            if !Arc::ptr_eq(&vm.driver, &owner.driver) {
-                return Err(invalid!("the memory is of another system than GPU {}", vm.index));
-            }
-            gpu_ids.extend((!gpu_ids.contains(&vm.gpu_id)).then_some(vm.gpu_id));
+            let gpu_id = block.address_space_of(device)?.gpu_id;
+            gpu_ids.extend((!gpu_ids.contains(&gpu_id)).then_some(gpu_id));
         }
         let is_as_at_first = match kind {
             Kind::Raw(_, Reach::Everybody) => gpu_ids.len() == owner.driver.gpu_count(),
@@ -222,9 +241,20 @@ impl RawMemory {
         if is_as_at_first && !block.is_regranted {
             return Ok(());
         }
-        block.check_separate()?;
         block.is_regranted = true;
         Ok(block.allocation.map_only_on(&gpu_ids)?)
+    }
+
+    /// As [`allow`](Self::allow), for one more GPU. The others keep their access.
+    pub fn allow_too(&mut self, device: &Device) -> Result<()> {
+        let block = &mut self.0.get_mut()?.block;
+        let vm = block.address_space_of(device)?;
+        if !block.allocation.is_mapped_on(vm) {
+            block.allocation.map_on(vm)?;
+            // A slab's other blocks may have been granted too, so nothing is taken back there.
+            block.is_regranted = block.is_separate();
+        }
+        Ok(())
     }
 
     /// Whether a GPU can use it.
@@ -243,7 +273,12 @@ impl RawMemory {
         if !block.allocation.kind.is_vram() {
             return Err(invalid!("the driver cannot export a process's own pages; share VRAM"));
         }
-        block.check_separate()?;
+        if !block.is_separate() {
+            return Err(invalid!(
+                "this small block shares an allocation with others, as 8,192 blocks were in use when it was made; \
+                 allocate over 512 KiB, or earlier, to share it"
+            ));
+        }
         if let (false, Origin::Heap(store), tail @ 1..) = (block.is_exported, origin, block.size - *requested)
         {
             let device = Device::new(Arc::clone(&store.context), None);
@@ -252,18 +287,6 @@ impl RawMemory {
         }
         block.is_exported = true;
         Ok(&block.allocation)
-    }
-}
-
-impl Block {
-    fn check_separate(&self) -> Result<()> {
-        match self.is_separate() {
-            true => Ok(()),
-            false => Err(invalid!(
-                "this small block shares its pages' allocation with others, as 8,192 blocks were in use when it \
-                 was made; allocate over 512 KiB, or earlier, to share it"
-            )),
-        }
     }
 }
 

@@ -77,6 +77,7 @@ impl Device {
         let (context, health) = (self.context()?, Arc::new(Health::default()));
         let queue =
             ComputeQueue::new(&context.vm, &context.monitor, &(Arc::clone(&health) as _), packets, options)?;
+        context.vm.open_doorbells_to_kernels();
         let destroy = |Inner { queue, context, .. }| {
             drop(queue);
             context.monitor.sleepers.sweep();
@@ -245,7 +246,7 @@ impl Queue {
         Ok(self.0.get()?.queue.ring().read_index.load(Ordering::Acquire))
     }
 
-    /// The address of its `amd_queue_t`.
+    /// The address of its `amd_queue_t`, through which its GPU's kernels can submit packets too.
     pub fn descriptor(&self) -> u64 {
         self.0.peek().queue.descriptor()
     }

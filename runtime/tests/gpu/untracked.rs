@@ -48,6 +48,20 @@ fn access_is_granted_for_one_block_and_ends_with_it() {
 }
 
 #[test]
+fn access_is_added_for_one_gpu_after_another() {
+    on_machine("gfx942,gfx942,gfx942", |system, _| {
+        let gpus = [0, 1, 2].map(|index| system.device(index).unwrap());
+        let reach = |memory: &RawMemory| gpus.each_ref().map(|gpu| memory.is_mapped_on(gpu).unwrap());
+        let heap = gpus[0].heap(VRAM).unwrap();
+        let mut memory = heap.allocate(16).unwrap();
+        gpus.iter().for_each(|gpu| memory.allow_too(gpu).unwrap());
+        assert_eq!(reach(&memory), [true; 3]);
+        drop(memory);
+        assert_eq!(reach(&heap.allocate(16).unwrap()), [true, false, false]);
+    });
+}
+
+#[test]
 fn a_ticket_gives_the_block_without_what_an_earlier_owner_left() {
     on_each_gpu(|gpu| {
         let (heap, exporter) = (gpu.heap(VRAM).unwrap(), Exporter::new().unwrap());
@@ -83,6 +97,29 @@ fn locked_memory_is_seen_at_the_same_offset_in_its_page() {
         drop(locked);
         assert_eq!(words, [vec![7; 2999], vec![0]].concat());
         assert_says(unsafe { gpu.lock_memory(start, 4, VRAM) }, "cannot be locked as VRAM");
+    });
+}
+
+#[test]
+fn whole_pages_are_locked_at_their_own_address_once() {
+    #[derive(Clone)]
+    #[repr(align(4096))]
+    struct Page([u32; 1024]);
+
+    on_each_gpu(|gpu| {
+        let mut pages = vec![Page([0; 1024]); 3];
+        let start = pages.as_mut_ptr().cast::<u8>();
+        let lock = |offset, bytes| unsafe {
+            gpu.lock_in_place(start.add(offset), bytes, MemoryKind::Shared(Grain::Fine))
+        };
+        let locked = lock(0, 8192).unwrap().unwrap();
+        assert_eq!(locked.address(), start as u64);
+        assert!(lock(4096, 8192).unwrap().is_none());
+        unsafe { gpu.fill_raw(start as u64, 7, 2048) }.unwrap();
+        drop(locked);
+        assert!(lock(4096, 8192).unwrap().is_some());
+        assert_says(lock(4, 4096), "not whole pages");
+        assert_eq!([pages[1].0[1023], pages[2].0[0]], [7, 0]);
     });
 }
 

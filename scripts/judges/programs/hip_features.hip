@@ -69,6 +69,17 @@ static void boxes() {
   }
 }
 
+// Programs pass registered memory to kernels by the host's pointer, which works with ROCr where the driver has SVM.
+static void registered() {
+  int *values = new int[2 * items];
+  CALL(hipHostRegister(values, bytes, 0) || hipHostRegister(values + items, bytes, 0));
+  for (int half = 0; half < 2; half++) {
+    number<<<1, items>>>(values + half * items, 5 + half);
+    expect_numbered(values + half * items, 5 + half);
+    CALL(hipHostUnregister(values + half * items));
+  }
+}
+
 static void symbols() {
   int given[] = {1, 20, 300, 4000}, back[4];
   CALL(hipMemcpyToSymbol(weights, given, sizeof given) || hipMemcpyFromSymbol(back, weights, sizeof back));
@@ -157,6 +168,6 @@ int main(int count, char **words) {
   for (int word = 2; word < count; word++) {
 #define SCENARIO(name) if (!strcmp(words[word], #name)) name(), puts("ok " #name), fflush(stdout);
     SCENARIO(kinds) SCENARIO(boxes) SCENARIO(symbols) SCENARIO(module) SCENARIO(compile)
-    SCENARIO(stream_options) SCENARIO(share) SCENARIO(borrow) SCENARIO(peer_access)
+    SCENARIO(stream_options) SCENARIO(share) SCENARIO(borrow) SCENARIO(peer_access) SCENARIO(registered)
   }
 }

@@ -13,7 +13,11 @@
 
 #define CALL(call) EXPECT((call) == HSA_STATUS_SUCCESS)
 
-enum { GROUP = 64 };
+enum {
+  GROUP = 64,
+  SYSTEM_FENCES = HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
+                  HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE,
+};
 
 static hsa_agent_t cpu, gpus[8];
 static int gpu_count;
@@ -73,9 +77,7 @@ static void submit(const void *packet, unsigned type, unsigned setup) {
   while (index - hsa_queue_load_read_index_scacquire(queue) >= queue->size) {}
   char *slot = (char *)queue->base_address + index % queue->size * 64;
   memcpy(slot + 4, (const char *)packet + 4, 60);
-  unsigned fences = HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
-                    HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
-  unsigned header = type | 1 << HSA_PACKET_HEADER_BARRIER | fences;
+  unsigned header = type | 1 << HSA_PACKET_HEADER_BARRIER | SYSTEM_FENCES;
   atomic_store_explicit((atomic_uint *)slot, header | setup << 16, memory_order_release);
   hsa_signal_store_screlease(queue->doorbell_signal, index);
 }

@@ -147,6 +147,20 @@ static void fault(void) {
   EXPECT(fault_address == (uintptr_t)unmapped);
 }
 
+// A kernel writes a packet and rings the doorbell.
+static void enqueue(void) {
+  unsigned *sum = host(BYTES);
+  hsa_kernel_dispatch_packet_t *child = host(sizeof *child);
+  *child = prepare("add.kd", ITEMS, counting(ITEMS, 2), counting(ITEMS, 3), sum);
+  child->header = SYSTEM_FENCES | HSA_PACKET_TYPE_KERNEL_DISPATCH, child->setup = 1;
+  hsa_queue_t *second;
+  CALL(hsa_queue_create(gpus[0], 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &second));
+  await(launch("enqueue.kd", GROUP, second, child, NULL));
+  await(child->completion_signal);
+  for (unsigned i = 0; i < ITEMS; i++) EXPECT(sum[i] == 5 * i);
+  CALL(hsa_queue_destroy(second));
+}
+
 static void bad_doorbell(void) {
   hsa_signal_store_screlease(queue->doorbell_signal, 1000);
   pause();
@@ -156,7 +170,7 @@ static const struct { const char *name; void (*run)(void); } scenarios[] = {
     {"add", add},         {"copies", copies},         {"rectangle", rectangle},   {"scratch", scratch},
     {"witness", witness}, {"timestamps", timestamps}, {"peers", peers},           {"debug-trap", debug_trap},
     {"trap", trap},       {"fault", fault},           {"bad-packet", bad_packet}, {"bad-doorbell", bad_doorbell},
-    {"backlog", backlog},
+    {"backlog", backlog}, {"enqueue", enqueue},
 };
 
 int main(int count, char **words) {

@@ -25,3 +25,14 @@ __gpu_kernel void debug_trap(unsigned *out) {
   __builtin_debugtrap();
   out[item()] = 1;
 }
+
+// Submits a packet to a queue. The offsets are those of amd_queue_t and amd_signal_t, in words of 8 bytes.
+__gpu_kernel void enqueue(uint64_t *queue, const uint64_t *packet) {
+  enum { RING = 1, DOORBELL = 2, SIZE = 3, WRITE_INDEX = 7, REGISTER = 1 };
+  if (item()) return;
+  uint64_t index = __atomic_fetch_add(&queue[WRITE_INDEX], 1, __ATOMIC_RELAXED);
+  uint64_t *slot = (uint64_t *)queue[RING] + (index & ((uint32_t)queue[SIZE] - 1)) * 8;
+  for (int word = 7; word > 0; word--) slot[word] = packet[word];
+  __atomic_store_n(slot, packet[0], __ATOMIC_RELEASE);
+  __atomic_store_n(((uint64_t **)queue[DOORBELL])[REGISTER], index, __ATOMIC_RELEASE);
+}

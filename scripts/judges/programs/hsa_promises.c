@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "hsa_basics.h"
@@ -92,6 +93,75 @@ static void successor(void) {
   EXPECT(wait_once(launch("add.kd", GROUP, next, next, next)) == 1 && fault_address == (uintptr_t)next);
 }
 
+// The first GPU becomes the owner of a block of the second's.
+static void assigned(void) {
+  start(code_path);
+  unsigned *far = vram(find_pool(gpus[1], HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED), 4096), *sum = host(4096);
+  CALL(hsa_amd_memory_fill(far, 4, GROUP) || hsa_memory_assign_agent(far, gpus[0], HSA_ACCESS_PERMISSION_RO));
+  await(launch("add.kd", GROUP, far, far, sum));
+  EXPECT(sum[GROUP - 1] == 8);
+}
+
+// Two locks start at one address. Whichever the first unlock means, the other is still in use.
+static void nested_locks(void) {
+  unsigned *words = aligned_alloc(4096, 8192), *seen[2];
+  hsa_amd_pointer_info_t info = {sizeof info};
+  start(code_path);
+  for (int i = 0; i < GROUP; i++) words[i] = 1;
+  for (int i = 0; i < 2; i++) CALL(hsa_amd_memory_lock(words, 4096 << i, NULL, 0, (void **)&seen[i]));
+  CALL(hsa_amd_memory_unlock(words));
+  for (int i = 0; i < 2; i++) await(launch("add.kd", GROUP, seen[i], seen[i], seen[i]));
+  CALL(hsa_amd_memory_unlock(words) || hsa_amd_pointer_info(words, &info, NULL, NULL, NULL));
+  EXPECT(words[0] == 4 && info.type == HSA_EXT_POINTER_TYPE_UNKNOWN);
+}
+
+static void lock_in_place(void *memory, size_t bytes) {
+  void *seen;
+  CALL(hsa_amd_memory_lock(memory, bytes, NULL, 0, &seen));
+  EXPECT(seen == memory);
+}
+
+// Three buffers lie end to end, off the pages' borders. The middle one is still there when the others are gone.
+static void adjacent_locks(void) {
+  enum { WORDS = 3000 };
+  start(code_path);
+  unsigned *pages = mmap(NULL, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  unsigned *first = pages + 25, *middle = first + WORDS, *last = middle + WORDS;
+  lock_in_place(first, WORDS * 4), lock_in_place(last, 40), lock_in_place(middle, WORDS * 4);
+  for (int i = 0; i < WORDS; i++) middle[i] = i;
+  CALL(hsa_amd_memory_unlock(first) || hsa_amd_memory_unlock(last) || munmap(pages, 8192));
+  await(launch("add.kd", GROUP, middle, middle + WORDS - GROUP, middle + 1000));
+  EXPECT(middle[1000] == WORDS - GROUP && middle[1000 + GROUP - 1] == WORDS + GROUP - 2);
+  CALL(hsa_amd_memory_unlock(middle));
+  lock_in_place(pages + 2048, 32768);
+}
+
+// Memory is unmapped and never unlocked. Linux then offers its addresses, which the GPU still has, to allocations.
+static void forgotten_lock(void) {
+  enum { BYTES = 64 << 20 };
+  start(code_path);
+  void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  lock_in_place(memory, BYTES);
+  CALL(munmap(memory, BYTES));
+  for (int i = 0; i < 200; i++) CALL(hsa_amd_memory_fill(vram(vram_pool, 1 << 19), i, 1));
+  check_add();
+  CALL(hsa_amd_memory_unlock(memory));
+}
+
+static uint32_t mask_in_effect(uint32_t mask) {
+  CALL(hsa_amd_queue_cu_set_mask(queue, 32, &mask) || hsa_amd_queue_cu_get_mask(queue, 32, &mask));
+  check_add();
+  return mask;
+}
+
+// The units of a GPU's XCCs take turns in a mask, and none of them is left without one.
+static void sparse_masks(void) {
+  uint32_t xccs;
+  start(code_path);
+  CALL(hsa_agent_get_info(gpus[0], (hsa_agent_info_t)HSA_AMD_AGENT_INFO_NUM_XCC, &xccs));
+  EXPECT(mask_in_effect(0x300) == (xccs == 8 ? 0x3FC : 0x300) && mask_in_effect(0) == UINT32_MAX);
+}
+
 static void failed_copy(void) {
   start(code_path);
   CALL(hsa_amd_register_system_event_handler(note_fault, NULL));
@@ -118,18 +188,23 @@ static void unhandled_fault(void) {
   wait_once(launch("add.kd", GROUP, buffer, buffer, buffer + 4096));
 }
 
-// More small blocks than a process can have mappings.
+// More small blocks than a process can have mappings. The first GPU can still be let into the last of them.
 static void many_blocks(void) {
   enum { COUNT = 70000 };
   static char *blocks[COUNT];
   hsa_amd_ipc_memory_t handle;
   start(code_path);
-  for (int i = 0; i < COUNT; i++) blocks[i] = vram(vram_pool, 100);
-  CALL(hsa_amd_memory_fill(blocks[COUNT - 1], 7, 25) || hsa_amd_memory_fill(blocks[COUNT - 2], 8, 25));
-  CALL(hsa_amd_ipc_memory_create(blocks[0], 100, &handle) || hsa_amd_agents_allow_access(1, gpus, NULL, blocks[COUNT - 1]));
-  EXPECT(hsa_amd_ipc_memory_create(blocks[COUNT - 1], 100, &handle) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+  hsa_amd_memory_pool_t far_pool = find_pool(gpus[1], HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED);
+  for (int i = 0; i < COUNT; i++) blocks[i] = vram(far_pool, GROUP * 4);
+  CALL(hsa_amd_memory_fill(blocks[COUNT - 1], 7, GROUP) || hsa_amd_memory_fill(blocks[COUNT - 2], 8, GROUP));
+  CALL(hsa_amd_agents_allow_access(1, gpus, NULL, blocks[COUNT - 2]));
+  CALL(hsa_amd_ipc_memory_create(blocks[0], GROUP * 4, &handle) || hsa_amd_agents_allow_access(1, gpus, NULL, blocks[COUNT - 1]));
+  EXPECT(hsa_amd_ipc_memory_create(blocks[COUNT - 1], GROUP * 4, &handle) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+  CALL(hsa_amd_memory_pool_free(blocks[COUNT - 2]));
+  blocks[COUNT - 2] = NULL;
+  await(launch("add.kd", GROUP, blocks[COUNT - 1], blocks[COUNT - 1], blocks[COUNT - 1]));
   unsigned word;
-  EXPECT(!hsa_memory_copy(&word, blocks[COUNT - 1], 4) && word == 7);
+  EXPECT(!hsa_memory_copy(&word, blocks[COUNT - 1], 4) && word == 14);
   for (int i = 0; i < COUNT; i++) CALL(hsa_amd_memory_pool_free(blocks[i]));
 }
 
@@ -173,6 +248,7 @@ int main(int count, char **words) {
   code_path = words[1];
   SCENARIO(restart) SCENARIO(share) SCENARIO(successor) SCENARIO(failed_copy) SCENARIO(handled_trap)
   SCENARIO(unhandled_trap) SCENARIO(unhandled_fault) SCENARIO(many_blocks) SCENARIO(threads) SCENARIO(absent)
-  SCENARIO(add) SCENARIO(agents)
+  SCENARIO(add) SCENARIO(agents) SCENARIO(assigned) SCENARIO(nested_locks) SCENARIO(adjacent_locks)
+  SCENARIO(forgotten_lock) SCENARIO(sparse_masks)
   return 1;
 }

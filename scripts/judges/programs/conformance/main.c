@@ -31,6 +31,7 @@ int main(int count, char **words) {
   check_soft_queue();
   check_queues();
   check_allocations();
+  check_second_grant();
   check_locks();
   check_copies();
   check_profiling();

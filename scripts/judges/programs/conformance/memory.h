@@ -88,6 +88,19 @@ static void check_allocations(void) {
   MUST(!hsa_amd_memory_pool_free(memory) && freed == memory + 8);
 }
 
+// A peer is let in, and then left out of the list.
+static void check_second_grant(void) {
+  size_t sizes[] = {5000, 2 << 20, 3 << 20};
+  for (int i = 0; i < 3 && gpu_count > 1; i++) {
+    char *memory = vram(vram_pool, sizes[i]);
+    about("%zu bytes", sizes[i]);
+    SHOW(hsa_amd_agents_allow_access(1, &gpus[1], NULL, memory));
+    SHOW(hsa_amd_agents_allow_access(1, &gpus[0], NULL, memory));
+    show_pointer("granted twice", memory, memory);
+    CALL(hsa_amd_memory_pool_free(memory));
+  }
+}
+
 static void check_locks(void) {
   unsigned *pages = aligned_alloc(4096, 3 * 4096), *words = pages + 25, *ones = host(4096), *seen, *again;
   about("lock");
@@ -101,6 +114,7 @@ static void check_locks(void) {
   MUST(!hsa_amd_memory_lock(words, 8000, NULL, 0, (void **)&seen));
   show_pointer("by the host's address", (char *)words + 5000, (char *)seen + 5000);
   MUST(!hsa_amd_memory_lock(words, 8000, NULL, 0, (void **)&again) && again == seen && !hsa_amd_memory_unlock(words));
+  SHOW(hsa_amd_agents_allow_access(1, gpus, NULL, words));
   await(launch("add.kd", GROUP, seen, ones, seen));
   MUST(words[GROUP - 1] == GROUP);
   SHOW(hsa_amd_memory_unlock(words));

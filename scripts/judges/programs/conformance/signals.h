@@ -187,6 +187,8 @@ static void check_queues(void) {
   SHOW(hsa_amd_queue_cu_set_mask(made, 32, NULL));
   SHOW(hsa_amd_queue_cu_set_mask(made, 32, (uint32_t[]){0x1FF}));
   SHOW(hsa_amd_queue_cu_set_mask(made, 32, (uint32_t[]){0xFF00}) ?: hsa_amd_queue_cu_get_mask(made, 64, mask) ?: *(uint64_t *)mask);
+  SHOW(hsa_amd_queue_cu_set_mask(made, 32, (uint32_t[]){0}));
+  SHOW(hsa_amd_queue_cu_set_mask(made, 32, (uint32_t[]){3}));
   SHOW(hsa_amd_queue_cu_set_mask(made, 0, NULL) ?: hsa_amd_queue_cu_get_mask(made, 32, mask) ?: *mask);
   SHOW(hsa_queue_inactivate(made));
   SHOW(hsa_queue_inactivate(NULL));
