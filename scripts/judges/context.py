@@ -21,6 +21,10 @@ class Failure(Exception):
     """A judge found a fault, or could not run."""
 
 
+class Lacking(Failure):
+    """A judge needs files that neither the project nor a registry has. It fails only if it was asked for by name."""
+
+
 def expect(condition: object, message: str) -> None:
     if not condition:
         raise Failure(message)

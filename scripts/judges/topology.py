@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import context as tools
-from .context import ROOT, Context, expect
+from .context import ROOT, Context, Lacking, expect
 
 
 class Gpu(NamedTuple):
@@ -48,8 +48,7 @@ CAPTURES = {
 def run(context: Context) -> None:
     captures = Path(os.environ.get("AQLRT_TOPOLOGIES", ROOT.parent / "shared/data/topology"))
     if not captures.is_dir() and "AQLRT_TOPOLOGIES" not in os.environ:
-        print("nothing was checked: set AQLRT_TOPOLOGIES to the folder of the captures")
-        return
+        raise Lacking("set AQLRT_TOPOLOGIES to the folder of the captures")
     for name, (cpus, whole, gpus) in CAPTURES.items():
         folder = captures / name
         if not folder.exists():
