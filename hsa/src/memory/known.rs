@@ -21,7 +21,8 @@ pub struct Known {
     pub entries: Ranges<Entry>,
     /// By host address and size, which may overlap: where GPUs see a lock, and how often it was taken.
     pub locks: BTreeMap<(Address, u64), (Address, usize)>,
-    pub longest_lock: u64,
+    /// The size of the longest lock that was not mapped in place. `entries` finds the others by host address.
+    pub longest_moved_lock: u64,
     /// By allocation: each function to call when it is freed, with its two arguments.
     pub callbacks: BTreeMap<Address, Vec<(FreeCallback, Address, Address)>>,
     /// The last small blocks of VRAM that were freed. Reusing one takes no lock but this table's.
@@ -157,12 +158,12 @@ impl Known {
     pub fn find(&mut self, address: Address) -> Option<(&mut Entry, u64)> {
         let locked = || {
             let below = self.locks.range(..=(address, u64::MAX)).rev();
-            let mut near = below.take_while(|((host, _), _)| address - host < self.longest_lock);
+            let mut near = below.take_while(|((host, _), _)| address - host < self.longest_moved_lock);
             near.find(|((host, size), _)| address - host < *size)
                 .map(|((host, _), (start, _))| start + (address - host))
         };
         let address =
-            if self.locks.is_empty() || self.entries.contains(address) { address } else { locked()? };
+            if self.longest_moved_lock == 0 || self.entries.contains(address) { address } else { locked()? };
         self.entries
             .get_mut(address)
             .map(|entry| (address - entry.address, entry))

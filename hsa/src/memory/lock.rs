@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, Weak};
 
-use aqlrt::Device;
 use aqlrt::hsa::{Grain, MemoryKind, RawMemory};
-use aqlrt::kfd_sys::PAGE_SIZE;
+use aqlrt::kfd_sys::{CallError, Errno, PAGE_SIZE};
+use aqlrt::{Device, Error};
 use foldhash::HashMap;
 
 use super::known::{Entry, Origin};
@@ -31,7 +31,7 @@ impl Edges {
         start: Address,
         end: Address,
         grain: Grain,
-    ) -> Option<Vec<Arc<RawMemory>>> {
+    ) -> aqlrt::Result<Option<Vec<Arc<RawMemory>>>> {
         let floor = |address: Address| address - address % PAGE_SIZE;
         let mut cuts =
             vec![floor(start), floor(start + PAGE_SIZE - 1), floor(end), floor(end + PAGE_SIZE - 1)];
@@ -43,16 +43,25 @@ impl Edges {
         let map_piece = |&[from, to]: &[Address; 2]| {
             let is_edge = from < start || to > end;
             if let Some(page) = self.0.get(&(from, grain)).filter(|_| is_edge).and_then(Weak::upgrade) {
-                return Some(page);
+                return Ok(Some(page));
             }
             // SAFETY: the caller vouches for the memory.
             let piece =
-                unsafe { device.lock_in_place(from as *mut u8, to - from, MemoryKind::Shared(grain)) };
-            let piece = Arc::new(piece.map_err(Status::from).ok()??);
-            self.0.extend(is_edge.then(|| ((from, grain), Arc::downgrade(&piece))));
-            Some(piece)
+                unsafe { device.lock_in_place(from as *mut u8, to - from, MemoryKind::Shared(grain)) }?
+                    .map(Arc::new);
+            self.0
+                .extend(piece.as_ref().filter(|_| is_edge).map(|page| ((from, grain), Arc::downgrade(page))));
+            Ok(piece)
         };
         cuts.array_windows().map(map_piece).collect()
+    }
+}
+
+fn refusal(error: Error) -> Status {
+    match error {
+        Error::Call(CallError { errno: Errno::EFAULT | Errno::EPERM, .. }) => Status::ERROR
+            .because("memory that is read-only or unmapped cannot be locked; copy from it instead"),
+        error => error.into(),
     }
 }
 
@@ -72,15 +81,17 @@ fn lock(runtime: &Runtime, host: Address, size: u64, agents: &[Handle], grain: G
 
     // SAFETY: HSA has the program keep the memory until it unlocks it.
     let pages = unsafe {
-        match is_alone.then(|| edges.map(device, host, end, grain)).flatten() {
-            Some(pages) => pages,
-            None => vec![Arc::new(device.lock_memory(host as *mut u8, size, MemoryKind::Shared(grain))?)],
-        }
+        let in_place = if is_alone { edges.map(device, host, end, grain).map_err(refusal)? } else { None };
+        let elsewhere =
+            || device.lock_memory(host as *mut u8, size, MemoryKind::Shared(grain)).map_err(refusal);
+        in_place.map_or_else(|| elsewhere().map(|pages| vec![Arc::new(pages)]), Ok)?
     };
     let entry = Entry::locked(pages, host, size, cpu.handle, grain);
     let (address, mut known) = (entry.address, runtime.memory.known.lock());
     known.locks.insert((host, size), (address, 1));
-    known.longest_lock = known.longest_lock.max(size);
+    if address != host {
+        known.longest_moved_lock = known.longest_moved_lock.max(size);
+    }
     known.entries.insert(entry);
     Ok(address)
 }

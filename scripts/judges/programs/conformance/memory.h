@@ -107,6 +107,7 @@ static void check_locks(void) {
   for (int i = 0; i < GROUP; i++) words[i] = i, ones[i] = 1;
   SHOW(hsa_amd_memory_lock(words, 0, NULL, 0, (void **)&seen));
   SHOW(hsa_amd_memory_lock(words, 4, gpus, 0, (void **)&seen));
+  SHOW(hsa_amd_memory_lock("constant", 4, NULL, 0, (void **)&seen));
   SHOW(hsa_amd_memory_lock(words, 4, &NO(agent), 1, (void **)&seen));
   SHOW(hsa_amd_memory_lock_to_pool(words, 4, NULL, 0, vram_pool, 0, (void **)&seen));
   SHOW(hsa_amd_memory_lock_to_pool(words, 4, NULL, 0, kernarg_pool, 1, (void **)&seen));
