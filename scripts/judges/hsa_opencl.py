@@ -19,7 +19,8 @@ from .opencl import OpenCl, piglit
 # The lines of clinfo that differ: there are no images, free memory is counted differently, and cards are named
 # from another copy of libdrm's list. Peers are printed as addresses.
 MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
-NEEDS_IMAGES = r"image|sampler"
+# The last sets a sampler as an argument.
+NEEDS_IMAGES = r"image|sampler|api@clsetkernelarg"
 # Without --long each target runs this test, and every n-th from a start of its own.
 ALWAYS = "program@execute@amdgcn-mubuf-negative-vaddr"
 STRIDE = 29
@@ -40,7 +41,7 @@ def check_clinfo(context: Context, client: OpenCl, machine: str) -> None:
 
 
 def profile() -> dict[str, list[Path]]:
-    """The command of each test, by name."""
+    """The command of each test, by name. The one that needs a display for EGL is left out."""
     tests = {}
     for test in ElementTree.fromstring(gzip.decompress((piglit() / "tests/cl.xml.gz").read_bytes())):
         options = {option.attrib["name"]: ast.literal_eval(option.attrib["value"]) for option in test}
@@ -49,7 +50,7 @@ def profile() -> dict[str, list[Path]]:
         else:
             tests[test.attrib["name"]] = [piglit() / "bin" / options["command"][0]]
     expect(len(tests) > 700, f"piglit's profile has only {len(tests)} tests")
-    return dict(sorted(tests.items()))
+    return {name: tests[name] for name in sorted(tests) if name != "interop@egl_khr_cl_event2"}
 
 
 def outcomes(output: str) -> Counter[tuple[str, str]]:
@@ -74,12 +75,16 @@ def verdict(context: Context, client: OpenCl, target: str, name: str, program: l
     found = outcomes(ours.stdout)
     if all(outcome == "pass" for _, outcome in found):
         return "pass"
+    if re.search(NEEDS_IMAGES, name):
+        return "need images"
     theirs = emulated(context, target, *client.command("system", *program), env=client.env, check=False)
     lost = [case for case, outcome in outcomes(theirs.stdout) - found if outcome == "pass"]
-    if not lost:
-        return "pass" if opencl.result(ours.stdout) == "pass" else "do not pass on ROCr either"
-    print(f"{target}: {name}: {opencl.result(ours.stdout)}, and only ROCr passes {lost}", flush=True)
-    return "need images" if re.search(NEEDS_IMAGES, name) else "differ"
+    results = opencl.result(ours.stdout), opencl.result(theirs.stdout)
+    if results[0] == "pass" and not lost:
+        return "pass"
+    print(f"{target}: {name}: {results[0]}, and on ROCr {results[1]}; only ROCr passes {lost}", flush=True)
+    # A run that the software GPU cut short says nothing of what ROCr passes.
+    return "differ" if lost or "contract violation" in theirs.stderr else "do not pass on ROCr either"
 
 
 def check_piglit(context: Context, client: OpenCl, target: str) -> int:
@@ -91,6 +96,9 @@ def check_piglit(context: Context, client: OpenCl, target: str) -> int:
         verdicts = Counter(pool.map(partial(verdict, context, client, target), names, map(tests.get, names)))
     counts = ", ".join(f"{count} {word}" for word, count in verdicts.most_common())
     print(f"{target}: of {len(names)} piglit tests, {counts}", flush=True)
+    expect(
+        verdicts["pass"] > len(names) * 0.75, "too few tests pass on either library; does the compiler work?"
+    )
     return verdicts["differ"]
 
 

@@ -33,8 +33,10 @@ def install(context: Context, suite: str = "trixie") -> OpenCl:
     linker += ["--library-path", ":".join(map(str, folders))]
     env = {"OCL_ICD_VENDORS": str(root / "etc/OpenCL/vendors")}
     if suite == "sid":
-        # Its own ROCr does not run on the software GPU; docs/emulator.md says why.
-        return OpenCl(linker, env, ["--preload", rocm() / "lib/libhsa-runtime64.so.1"])
+        # Its own ROCr does not run on the software GPU, as docs/emulator.md says, and its compiler takes no overlay.
+        return OpenCl(
+            linker, env | {"AMD_COMGR_CACHE": "0"}, ["--preload", rocm() / "lib/libhsa-runtime64.so.1"]
+        )
 
     # The compiler's precompiled header names a file by the path at which Debian would install it.
     headers = debian(suite, "libclang-common-17-dev") / "usr/lib/llvm-17"
