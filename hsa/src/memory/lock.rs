@@ -39,6 +39,8 @@ impl Edges {
         cuts.dedup();
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, page| page.strong_count() > 0);
+            // The next sweep is then as many insertions away as it takes steps.
+            self.0.reserve(self.0.len());
         }
         let map_piece = |&[from, to]: &[Address; 2]| {
             let is_edge = from < start || to > end;

@@ -82,6 +82,7 @@ impl Exporter {
         if by_ticket.len() == by_ticket.capacity() {
             by_ticket.retain(|_, offered| offered.strong_count() > 0);
             by_address.retain(|_, ticket| by_ticket.contains_key(ticket));
+            by_ticket.reserve(by_ticket.len());
         }
         let is_current = |ticket: &&Ticket| by_ticket[*ticket].as_ptr() == Arc::as_ptr(allocation);
         if let Some(&ticket) = by_address.get(&allocation.address()).filter(is_current) {
