@@ -22,7 +22,7 @@ class Failure(Exception):
 
 
 class Lacking(Failure):
-    """A judge needs files that neither the project nor a registry has. It fails only if it was asked for by name."""
+    """A judge has nothing to check as it was started. It fails only if it was asked for by name."""
 
 
 def expect(condition: object, message: str) -> None:

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from . import opencl
 from .clients import emulated
-from .context import Context, Failure, debian, expect
+from .context import Context, Failure, Lacking, debian, expect
 from .hsa_common import on_our_library
 from .opencl import OpenCl, piglit
 
@@ -21,7 +21,7 @@ from .opencl import OpenCl, piglit
 MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
 # The last sets a sampler as an argument.
 NEEDS_IMAGES = r"image|sampler|api@clsetkernelarg"
-# Without --long each target runs this test, and every n-th from a start of its own.
+# This test must pass whatever ROCr does. Without --long each target runs it, and every n-th from a start of its own.
 ALWAYS = "program@execute@amdgcn-mubuf-negative-vaddr"
 STRIDE = 29
 
@@ -75,6 +75,7 @@ def verdict(context: Context, client: OpenCl, target: str, name: str, program: l
     found = outcomes(ours.stdout)
     if all(outcome == "pass" for _, outcome in found):
         return "pass"
+    expect(name != ALWAYS, f"{name} does not pass on {target}:\n{ours.stdout[-1000:]}")
     if re.search(NEEDS_IMAGES, name):
         return "need images"
     theirs = emulated(context, target, *client.command("system", *program), env=client.env, check=False)
@@ -107,6 +108,8 @@ def run(context: Context) -> None:
     # Only unstable's OpenCL knows gfx1201, and its version cannot be pinned.
     if context.long and "gfx1201" in context.targets:
         suites["sid"] = ["gfx1201"]
+    if not any(suites.values()):
+        raise Lacking("only unstable's OpenCL knows gfx1201; add --long")
     differing = 0
     for suite, targets in suites.items():
         if targets:
