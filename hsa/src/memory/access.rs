@@ -19,10 +19,6 @@ fn replaces_access(runtime: &Runtime, entry: &Entry) -> bool {
     entry.origin == Origin::Allocated && !is_fragment
 }
 
-fn add_access(memory: &mut RawMemory, devices: &[&aqlrt::Device]) -> aqlrt::Result<()> {
-    devices.iter().try_for_each(|device| memory.allow_too(device))
-}
-
 api!(
     fn hsa_amd_agents_allow_access(
         runtime: &Runtime,
@@ -35,7 +31,7 @@ api!(
         let devices = runtime.devices(agents.array(count)?)?;
         let mut known = runtime.memory.known.lock();
         let entry = known.at(address).ok_or(Status::INVALID_ALLOCATION)?;
-        let grant = if replaces_access(runtime, entry) { RawMemory::allow } else { add_access };
+        let grant = if replaces_access(runtime, entry) { RawMemory::allow } else { RawMemory::allow_too };
         grant(entry.memory().ok_or(Status::INVALID_ALLOCATION)?, &devices)
             .map_err(|error| Status::OUT_OF_RESOURCES.because(error))
     }
@@ -46,7 +42,7 @@ api!(
         let devices = runtime.devices(&[agent])?;
         let mut known = runtime.memory.known.lock();
         let Some(memory) = known.at(address).and_then(Entry::memory) else { return Ok(()) };
-        add_access(memory, &devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
+        memory.allow_too(&devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
     }
 
     // These two are hints for agents that share the host's page tables, as no supported GPU does.

@@ -110,7 +110,7 @@ api!(
         if agents.is_empty() {
             // No list means every GPU that can reach it.
             for gpu in runtime.gpus() {
-                _ = memory.allow_too(gpu.device()?);
+                _ = memory.allow_too(&[gpu.device()?]);
             }
         }
         address.set(memory.address())?;

@@ -226,7 +226,7 @@ impl RawMemory {
     pub fn allow(&mut self, devices: &[&Device]) -> Result<()> {
         let block = &mut self.0.get_mut()?.block;
         if !block.is_separate() {
-            return devices.iter().try_for_each(|device| self.allow_too(device));
+            return self.allow_too(devices);
         }
         let Allocation { vm: owner, kind, .. } = &*block.allocation;
         let mut gpu_ids = Vec::from_iter(kind.is_vram().then_some(owner.gpu_id));
@@ -245,14 +245,16 @@ impl RawMemory {
         Ok(block.allocation.map_only_on(&gpu_ids)?)
     }
 
-    /// As [`allow`](Self::allow), for one more GPU. The others keep their access.
-    pub fn allow_too(&mut self, device: &Device) -> Result<()> {
+    /// As [`allow`](Self::allow), but other GPUs keep their access.
+    pub fn allow_too(&mut self, devices: &[&Device]) -> Result<()> {
         let block = &mut self.0.get_mut()?.block;
-        let vm = block.address_space_of(device)?;
-        if !block.allocation.is_mapped_on(vm) {
-            block.allocation.map_on(vm)?;
-            // A slab's other blocks may have been granted too, so nothing is taken back there.
-            block.is_regranted = block.is_separate();
+        for device in devices {
+            let vm = block.address_space_of(device)?;
+            if !block.allocation.is_mapped_on(vm) {
+                block.allocation.map_on(vm)?;
+                // A slab's other blocks may have been granted too, so nothing is taken back there.
+                block.is_regranted = block.is_separate();
+            }
         }
         Ok(())
     }

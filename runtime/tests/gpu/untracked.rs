@@ -54,7 +54,7 @@ fn access_is_added_for_one_gpu_after_another() {
         let reach = |memory: &RawMemory| gpus.each_ref().map(|gpu| memory.is_mapped_on(gpu).unwrap());
         let heap = gpus[0].heap(VRAM).unwrap();
         let mut memory = heap.allocate(16).unwrap();
-        gpus.iter().for_each(|gpu| memory.allow_too(gpu).unwrap());
+        gpus.iter().for_each(|gpu| memory.allow_too(&[gpu]).unwrap());
         assert_eq!(reach(&memory), [true; 3]);
         drop(memory);
         assert_eq!(reach(&heap.allocate(16).unwrap()), [true, false, false]);
