@@ -217,6 +217,7 @@ impl Bus for QueueBus<'_> {
     /// `event_interrupt_wq_v11` and its relatives.
     fn interrupt(&self, payload: u32) {
         let events = &self.context.hardware.events;
+        self.context.hardware.report.count(|counters| counters.interrupts += 1);
         let (doorbell, exceptions) = (payload & 0x3FF, payload >> 10 & 0x3F);
         let is_exception = exceptions != 0 && doorbell == self.context.queue.doorbell;
         let heard = events.acknowledge(payload)

@@ -191,6 +191,7 @@ impl SdmaQueue {
                 pages.word(target)?.fetch_add(address(&words[3..]), Ordering::AcqRel);
             }
             Operation::Trap => {
+                context.hardware.report.count(|counters| counters.interrupts += 1);
                 context.hardware.events.interrupt(words[1] & 0xFFF_FFFF);
             }
             Operation::Timestamp => {

@@ -81,6 +81,7 @@ impl Signal {
         change(context.pages.word(self.field(offset_of!(amd_signal_t, value)))?);
         if let Some(slot) = slot {
             slot.store(event_id.into(), Ordering::Release);
+            context.hardware.report.count(|counters| counters.interrupts += 1);
             context.hardware.events.interrupt(event_id);
         }
         Ok(())

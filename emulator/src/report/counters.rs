@@ -39,6 +39,8 @@ pub struct Counters {
     pub host_bytes: u64,
     /// Calls of `WAIT_EVENTS` that slept and have woken, by an event or by their timeout.
     pub wake_ups: u64,
+    /// Interrupts that GPUs have raised, heard or not.
+    pub interrupts: u64,
     /// Queues created and not yet destroyed.
     pub live_queues: u64,
 }
@@ -62,6 +64,7 @@ impl Counters {
         vram_bytes: 0,
         host_bytes: 0,
         wake_ups: 0,
+        interrupts: 0,
         live_queues: 0,
     };
 

@@ -36,6 +36,8 @@ pub struct Gpu {
     pub lds_bytes: u32,
     /// Work-items in a native wave.
     pub wave_size: u32,
+    /// How many compute queues it runs at once. Further ones take turns.
+    pub hardware_queues: u32,
     /// The number in the render file's name.
     pub render_minor: u32,
     /// The command processor's firmware version.
@@ -77,6 +79,8 @@ impl Gpu {
             scratch_slots_per_cu: count("max_slots_scratch_cu")?,
             lds_bytes: count("lds_size_in_kb")? * 1024,
             wave_size: count("wave_front_size")?,
+            // No supported GPU has fewer than this.
+            hardware_queues: count("num_cp_queues").unwrap_or(4),
             render_minor: properties.get_u32("drm_render_minor").ok_or(BadProperty("drm_render_minor"))?,
             firmware_version: optional("fw_version"),
             capability: optional("capability"),
