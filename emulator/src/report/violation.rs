@@ -27,7 +27,7 @@ rules! {
     MemoryPolicyUnset = "memory-policy-unset",
     /// The CPU mapped VRAM that a small BAR hides.
     HiddenVramMapped = "hidden-vram-mapped",
-    /// A ring, kernel arguments or commands are in memory that is not executable.
+    /// A ring or a buffer of commands is in memory that is not executable.
     NotExecutable = "not-executable",
     /// The GPU caches memory that it shares with the CPU while it runs.
     CachedSharedMemory = "cached-shared-memory",

@@ -171,11 +171,13 @@ fn the_firmware_does_not_look_for_these_errors() {
 }
 
 #[test]
-fn kernel_arguments_must_be_executable() {
-    let bench = Bench::new("gfx1201");
-    let kernargs = bench.client.buffer(4096, without(SHARED, AllocFlags::EXECUTABLE));
-    bench.queue.submit(bench.kernels.packet("store", 1, kernargs, [bench.out.address, 0]));
-    bench.client.await_violation(Rule::NotExecutable);
+fn kernel_arguments_need_not_be_executable() {
+    for target in TARGETS {
+        let bench = Bench::new(target);
+        let kernargs = bench.client.buffer(4096, without(SHARED, AllocFlags::EXECUTABLE));
+        bench.run(bench.kernels.packet("store", 1, kernargs, [bench.out.address, 6]));
+        assert_eq!(bench.out.read::<u32>(0), 6, "{target}");
+    }
 }
 
 #[test]
