@@ -13,6 +13,8 @@ use crate::hardware::{Stop, require};
 
 /// `hsa_amd_barrier_value_packet_t`.
 const VENDOR_FORMAT_BARRIER_VALUE: u16 = 2;
+const TYPE_AND_BARRIER_BITS: u16 = 0x01FF;
+const RESERVED_BITS: u16 = 0xE000;
 /// Only so many bytes of kernel arguments are watched for changes.
 const WATCHED_KERNARG_BYTES: u32 = 4096;
 
@@ -59,21 +61,11 @@ impl Packet {
         context.hardware.report.record("packet", || {
             json!({"queue": context.queue.id, "index": index, "words": bytemuck::cast::<_, [u32; 16]>(words)})
         });
-        let header = Header::from_bits(words[0] as u16).filter(|_| words[0] & 0xE000 == 0);
-        let Some(header) = header else {
-            let detail = format!("the header {:#06x} of packet {index} uses reserved bits", words[0] as u16);
-            return Err(Stop::Violation(crate::Rule::BadPacket, detail));
-        };
-        context.hardware.report.count(|counters| {
-            counters.packets += 1;
-            counters.acquire_fences[header.acquire as usize] += 1;
-            counters.release_fences[header.release as usize] += 1;
-        });
         let dependency = |&handle: &u64| Signal::new(context, "dependency signal", handle);
         let dependencies = || {
             words[1..6].iter().filter_map(|handle| dependency(handle).transpose()).collect::<Result<_, _>>()
         };
-        let kind = match (header.packet_type, (words[0] >> 16) as u16) {
+        let kind = match (words[0] as u8, (words[0] >> 16) as u16) {
             (HSA_PACKET_TYPE_KERNEL_DISPATCH, _) => Kind::Dispatch,
             (HSA_PACKET_TYPE_BARRIER_AND, _) => Kind::Barrier(Condition::All(dependencies()?)),
             (HSA_PACKET_TYPE_BARRIER_OR, _) => Kind::Barrier(Condition::Any(dependencies()?)),
@@ -87,10 +79,22 @@ impl Packet {
             }
             _ => Kind::Unsupported(Exception(EC_QUEUE_PACKET_UNSUPPORTED, Stall::FORMAT)),
         };
-        let completion = match kind {
-            Kind::Unsupported(_) => None,
-            _ => Signal::new(context, "completion signal", words[7])?,
+        // The firmware reports an unknown type whatever the rest of the packet holds. ROCr's test
+        // `QueueValidationForInvalidPacket` expects that of a header of all ones.
+        let (bits, completion) = match kind {
+            Kind::Unsupported(_) => (words[0] as u16 & TYPE_AND_BARRIER_BITS, 0),
+            _ => (words[0] as u16, words[7]),
         };
+        let Some(header) = Header::from_bits(bits).filter(|_| bits & RESERVED_BITS == 0) else {
+            let detail = format!("the header {bits:#06x} of packet {index} uses reserved bits");
+            return Err(Stop::Violation(crate::Rule::BadPacket, detail));
+        };
+        context.hardware.report.count(|counters| {
+            counters.packets += 1;
+            counters.acquire_fences[header.acquire as usize] += 1;
+            counters.release_fences[header.release as usize] += 1;
+        });
+        let completion = Signal::new(context, "completion signal", completion)?;
         let mut packet = Self { index, words, kind, header, completion, kernargs: Vec::new() };
         if matches!(packet.kind, Kind::Dispatch) && !context.hardware.skips_kernels {
             // Whatever is wrong with the addresses comes out at the launch.

@@ -97,7 +97,7 @@ fn suspending_a_queue_holds_its_kernel() {
 
 #[test]
 fn the_firmware_reports_these_errors_by_exception_and_inactive_signal() {
-    let cases: [(Change, u32, Stall); 7] = [
+    let cases: [(Change, u32, Stall); 8] = [
         (|packet| packet.setup = 0, EC_QUEUE_PACKET_DISPATCH_DIM_INVALID, Stall::DIMENSIONS),
         (
             |packet| packet.workgroup_size_x = 1025,
@@ -116,6 +116,7 @@ fn the_firmware_reports_these_errors_by_exception_and_inactive_signal() {
         ),
         (|packet| packet.kernel_object = 0, EC_QUEUE_PACKET_DISPATCH_CODE_INVALID, Stall::CODE),
         (|packet| packet.header = 4, EC_QUEUE_PACKET_UNSUPPORTED, Stall::FORMAT),
+        (|packet| packet.header = 0xFFFF, EC_QUEUE_PACKET_UNSUPPORTED, Stall::FORMAT),
         (
             |packet| (packet.header, packet.setup) = (0, 0),
             EC_QUEUE_PACKET_VENDOR_UNSUPPORTED,
