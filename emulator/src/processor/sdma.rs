@@ -12,7 +12,8 @@ use crate::hardware::{Stop, require};
 /// The bytes that one queue moves before the others have a turn.
 const TURN_BYTES: u64 = 1 << 20;
 const CHUNK_BYTES: usize = 32 << 10;
-const LONGEST_COMMAND: usize = 13;
+/// The words of a linear write that come before its data.
+const WRITE_PREFIX: usize = 4;
 
 const ATOMIC_ADD_64: u32 = 47;
 const POLL_MEMORY: u32 = 1 << 31;
@@ -24,6 +25,7 @@ enum Operation {
     Nop,
     Copy,
     CopyRectangle,
+    Write,
     Fence,
     Trap,
     Poll,
@@ -33,12 +35,13 @@ enum Operation {
     CacheControl,
 }
 
-/// A command's operation and its length in words.
+/// A command's operation and its length in words, without the data of a write.
 fn decode(header: u32, model: &Model) -> Option<(Operation, u64)> {
     Some(match (header as u8, (header >> 8) as u8) {
         (0, _) => (Operation::Nop, 1 + u64::from(header >> 16 & 0x3FFF)),
         (1, 0) => (Operation::Copy, 7),
         (1, 4) => (Operation::CopyRectangle, 13),
+        (2, 0) => (Operation::Write, WRITE_PREFIX as u64),
         (5, 0) => (Operation::Fence, 4),
         (6, 0) => (Operation::Trap, 2),
         (8, 0) => (Operation::Poll, 6),
@@ -113,18 +116,24 @@ impl SdmaQueue {
         let ring = context.queue.ring;
         let offset = self.read % ring.bytes;
         let header: u32 = context.pages.read(ring.address + offset)?;
-        let Some((operation, length)) = decode(header, context.device.model) else {
+        let Some((operation, mut length)) = decode(header, context.device.model) else {
             let detail =
                 format!("{header:#010x} is no SDMA command that is known on {}", context.device.model.target);
             return Err(Stop::Violation(Rule::BadPacket, detail));
         };
+        let room = (ring.bytes - offset).min(self.announced - self.read);
+        if operation == Operation::Write && length * 4 <= room {
+            // As in Linux's `sdma_v6_0_vm_write_pte`, the last word before the data is its length less one.
+            let count: u32 = context.pages.read(ring.address + offset + (length - 1) * 4)?;
+            length += u64::from(count & 0xF_FFFF) + 1;
+        }
         require!(
-            length * 4 <= (ring.bytes - offset).min(self.announced - self.read),
+            length * 4 <= room,
             BadPacket,
             "the SDMA command {operation:?} at byte {offset} runs past the ring's end or the write pointer"
         );
         if operation != Operation::Nop {
-            let words = &mut [0; LONGEST_COMMAND][..length as usize];
+            let words = &mut vec![0; length as usize][..];
             context.pages.read_into(ring.address + offset, bytemuck::cast_slice_mut(words))?;
             if !self.run(context, operation, words)? {
                 return Ok(false);
@@ -152,6 +161,7 @@ impl SdmaQueue {
             Operation::Copy => return self.copy(context, words),
             Operation::CopyRectangle => return self.copy_rectangle(context, words),
             Operation::Fill => return self.fill(context, aligned(4)?, words),
+            Operation::Write => self.write(context, aligned(4)?, &words[WRITE_PREFIX..])?,
             Operation::Nop => {}
             // A poll of a register flushes the host data path.
             Operation::Poll if words[0] & POLL_MEMORY == 0 => {}
@@ -216,7 +226,7 @@ impl SdmaQueue {
         Ok(())
     }
 
-    /// Checks the two ends of a copy or fill.
+    /// Checks the two ends of a copy, fill or write.
     fn begin_transfer(&mut self, context: Context<'_>, source: Option<u64>, target: u64) -> Result<(), Stop> {
         for address in source.into_iter().chain([target]) {
             context.pages.find(address)?.memory.notice_loss();
@@ -288,10 +298,13 @@ impl SdmaQueue {
     fn fill(&mut self, context: Context<'_>, target: u64, words: &[u32]) -> Result<bool, Stop> {
         require!(words[0] >> 30 == 2, NotEmulated, "an SDMA fill is sent that is not of whole words");
         require!(words[4] < 1 << 22, BadPacket, "an SDMA fill's count of {} does not fit 22 bits", words[4]);
+        self.write(context, target, &vec![words[3]; words[4] as usize / 4 + 1]).map(|()| true)
+    }
+
+    fn write(&mut self, context: Context<'_>, target: u64, data: &[u32]) -> Result<(), Stop> {
         self.begin_transfer(context, None, target)?;
-        let pattern = vec![words[3]; words[4] as usize / 4 + 1];
-        context.pages.write(target, bytemuck::cast_slice(&pattern))?;
-        self.turn_bytes += size_of_val(&pattern[..]) as u64;
-        Ok(true)
+        context.pages.write(target, bytemuck::cast_slice(data))?;
+        self.turn_bytes += size_of_val(data) as u64;
+        Ok(())
     }
 }

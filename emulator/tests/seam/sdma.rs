@@ -124,6 +124,19 @@ fn a_poll_holds_a_fill_and_a_time_stamp() {
 }
 
 #[test]
+fn a_linear_write_carries_its_data_in_the_ring() {
+    for target in TARGETS {
+        let client = Client::new(target);
+        let (queue, out, done) = (Sdma::new(&client), client.page(), client.signal(1));
+        let data: Vec<u32> = (100..130).collect();
+        let (many, one) = (command(2, out.address + 4, &[29]), command(2, out.address + 128, &[0, 7]));
+        queue.submit(&[&many, &data, &one, &complete(done)]);
+        client.await_value(done, 0);
+        assert_eq!(out.read::<[u32; 34]>(0)[..], [&[0], &data[..], &[0, 7, 0]].concat(), "{target}");
+    }
+}
+
+#[test]
 fn a_command_must_not_cross_the_end_of_the_ring() {
     let client = Client::new("gfx90a");
     let (queue, out) = (Sdma::new(&client), client.page());
@@ -136,7 +149,7 @@ fn a_command_must_not_cross_the_end_of_the_ring() {
 #[test]
 fn mistakes_are_violations() {
     type Mistake = fn(&Sdma, u64, u64);
-    let cases: [(&str, Mistake, Rule); 10] = [
+    let cases: [(&str, Mistake, Rule); 12] = [
         ("gfx942", |queue, host, vram| queue.submit(&[&copy(vram, host, (1 << 22) + 1)]), Rule::BadPacket),
         (
             "gfx942",
@@ -144,6 +157,8 @@ fn mistakes_are_violations() {
             Rule::BadPacket,
         ),
         ("gfx942", |queue, host, _| queue.submit(&[&command(5, host + 2, &[0])]), Rule::BadPacket),
+        ("gfx942", |queue, host, _| queue.submit(&[&command(2, host + 2, &[0, 7])]), Rule::BadPacket),
+        ("gfx942", |queue, host, _| queue.submit(&[&command(2, host, &[1, 7])]), Rule::BadPacket),
         ("gfx942", |queue, _, _| queue.submit(&[&INVALIDATE]), Rule::BadPacket),
         ("gfx942", |queue, _, _| queue.submit(&[&[0; 1024]]), Rule::BadDoorbell),
         ("gfx942", |queue, _, _| queue.doorbell.write(0, 4u64), Rule::BadDoorbell),
