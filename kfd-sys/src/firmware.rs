@@ -13,7 +13,8 @@ c_struct! {
         32 id: u64,
     }
 
-    /// A queue's descriptor. The `alt_` fields serve asynchronous scratch reclaim.
+    /// A queue's descriptor, as ROCr 6.3 declares it. Bytes 184 to 191 and those from 200 on serve asynchronous
+    /// scratch reclaim, for which `amd_queue_v2_t` of ROCr 6.4 has another layout.
     #[repr(align(64))]
     amd_queue_t: 256 {
         0 hsa_queue: hsa_queue_t,

@@ -17,7 +17,7 @@ use super::descriptor::Descriptor;
 use super::dispatch::{self, Prepared};
 use super::grid::Grid;
 use super::packet::{self, Exception, Kind, Packet};
-use super::{Context, Watch, pm4};
+use super::{Context, Watch, pm4, reclaim};
 use crate::hardware::{Stop, require};
 
 const FETCH_AHEAD: usize = 256;
@@ -31,6 +31,8 @@ pub(super) struct AqlQueue {
     descriptor: Option<Descriptor>,
     descriptor_is_current: bool,
     mode: Mode,
+    /// With asynchronous reclaim, the index of the last packet that was launched on scratch.
+    last_scratch_use: Option<u64>,
     read_index: u64,
     next_fetch: u64,
     /// The index after the last packet that a doorbell has announced.
@@ -96,6 +98,11 @@ impl AqlQueue {
         self.grids().for_each(|grid| grid.set_active(active));
     }
 
+    /// Writes what the firmware keeps to itself while the queue is on the hardware.
+    pub fn write_back(&self, context: Context<'_>) -> Result<(), Stop> {
+        self.last_scratch_use.map_or(Ok(()), |index| reclaim::publish_last_use(context, index))
+    }
+
     fn grids(&self) -> impl DoubleEndedIterator<Item = &Arc<Grid>> {
         self.launched.iter().filter_map(|launched| launched.grid.as_ref())
     }
@@ -144,7 +151,7 @@ impl AqlQueue {
         let lost = self.announced < write_index
             && self.announced == self.next_fetch
             && self.has_room_to_fetch(context)
-            && !self.descriptor(context)?.has_single_producer()
+            && !Descriptor::has_single_producer(context)?
             && packet::is_published(context, self.announced)?;
         if lost {
             self.announced += 1;
@@ -172,7 +179,7 @@ impl AqlQueue {
         Ok(self.next_fetch > first)
     }
 
-    fn descriptor(&mut self, context: Context<'_>) -> Result<&Descriptor, Stop> {
+    fn descriptor(&mut self, context: Context<'_>) -> Result<&mut Descriptor, Stop> {
         let descriptor = match self.descriptor.take() {
             Some(descriptor) if self.descriptor_is_current => descriptor,
             stale => Descriptor::copy(context, stale.and_then(|descriptor| descriptor.scratch))?,
@@ -227,10 +234,15 @@ impl AqlQueue {
 
     fn dispatch(&mut self, context: Context<'_>, packet: &Packet, is_idle: bool) -> Result<Begun, Stop> {
         let descriptor = self.descriptor(context)?;
+        descriptor.apply_scratch_limit(packet.index);
+        let (is_lent, is_reclaimable) = (descriptor.lends_scratch_once(), descriptor.reclaims_scratch());
         match dispatch::prepare(context, descriptor, packet)? {
             Prepared::Ready(grid) => {
-                if grid.uses_scratch() && descriptor.lends_scratch_once() {
+                if grid.uses_scratch() && is_lent {
                     self.mode = Mode::UsesLentScratch;
+                }
+                if grid.uses_scratch() && is_reclaimable {
+                    self.last_scratch_use = Some(packet.index);
                 }
                 return Ok(Begun::Running(grid));
             }

@@ -6,6 +6,7 @@ mod dispatch;
 mod grid;
 mod packet;
 mod pm4;
+mod reclaim;
 mod scheduler;
 mod scratch;
 mod sdma;

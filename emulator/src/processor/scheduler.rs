@@ -118,6 +118,7 @@ impl Scheduler {
         if let Engine::Aql(aql) = &mut queue.engine {
             aql.remap(ring.active);
         }
+        queue.serve(&self.0.hardware, Queue::write_back);
         self.wait_for_slices(queue.spec.gpu);
         self.look_again();
     }
@@ -349,6 +350,13 @@ impl Queue {
         match &mut self.engine {
             Engine::Aql(aql) => aql.poll(context),
             Engine::Sdma(sdma) => sdma.poll(context),
+        }
+    }
+
+    fn write_back(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        match &self.engine {
+            Engine::Aql(aql) => aql.write_back(context),
+            Engine::Sdma(_) => Ok(()),
         }
     }
 

@@ -10,6 +10,7 @@ mod machine;
 mod memory;
 mod queue;
 mod queue_creation;
+mod reclaim;
 mod rings;
 mod scratch;
 mod sdma;

@@ -151,7 +151,7 @@ fn every_xcc_needs_its_save_area_header() {
 
 #[test]
 fn descriptor_fields_must_be_set() {
-    let changes: [fn(&mut amd_queue_t); 10] = [
+    let changes: [fn(&mut amd_queue_t); 9] = [
         |queue| queue.read_dispatch_id_field_base_byte_offset = 0,
         |queue| queue.hsa_queue.base_address = 0,
         |queue| queue.hsa_queue.size *= 64,
@@ -160,7 +160,6 @@ fn descriptor_fields_must_be_set() {
         |queue| queue.max_cu_id += 1,
         |queue| queue.max_wave_id = 0,
         |queue| queue.queue_properties = 0,
-        |queue| queue.caps = 2,
         |queue| queue.write_dispatch_id = 1,
     ];
     for change in changes {

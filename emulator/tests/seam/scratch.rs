@@ -10,7 +10,7 @@ use crate::queue::*;
 
 const GROUPS: u32 = 16;
 
-fn packet(bench: &Bench, done: Buffer) -> Packet {
+pub fn packet(bench: &Bench, done: Buffer) -> Packet {
     Packet {
         grid_size_x: GROUPS * 64,
         completion_signal: done.address,
@@ -18,12 +18,12 @@ fn packet(bench: &Bench, done: Buffer) -> Packet {
     }
 }
 
-fn has_result(bench: &Bench) -> bool {
+pub fn has_result(bench: &Bench) -> bool {
     (0..GROUPS * 64).all(|item| bench.out.read::<u32>(u64::from(item) * 4) == item)
 }
 
 /// Gives the queue scratch for a few waves of each engine.
-fn provide(bench: &Bench, spoil: fn(&mut amd_queue_t)) {
+pub fn provide(bench: &Bench, spoil: fn(&mut amd_queue_t)) {
     let (gpu, scratch) = (bench.client.gpu(), Scratch { wave_bytes: 16384, waves_per_engine: 2 });
     let memory = bench.client.buffer(scratch.size(gpu), VRAM);
     bench.queue.plan.descriptor.change(|queue| {
@@ -32,7 +32,7 @@ fn provide(bench: &Bench, spoil: fn(&mut amd_queue_t)) {
     });
 }
 
-fn await_request(bench: &Bench) {
+pub fn await_request(bench: &Bench) {
     let request =
         if bench.client.gpu().wave_size == 32 { Stall::SCRATCH_WAVE32 } else { Stall::SCRATCH_WAVE64 };
     bench.client.await_value(bench.queue.plan.inactive, request.bits() as i64);
