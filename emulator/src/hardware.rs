@@ -87,6 +87,15 @@ impl Device {
         128 + self.index as u32
     }
 
+    /// `num_cp_queues`: how many compute queues can be on the hardware at once.
+    pub fn hardware_queues(&self) -> usize {
+        match self.model.generation() {
+            Generation::Gfx9 => 24,
+            Generation::Gfx10 | Generation::Gfx11 => 8,
+            Generation::Gfx12 => 4,
+        }
+    }
+
     /// Whether a page fault or a violation has ended all work.
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Acquire)

@@ -50,7 +50,7 @@ impl Machine {
     /// | Of | Options |
     /// |---|---|
     /// | a GPU | `small-bar`, `vram=512M`, `sdma=1`, `peer=none\|pcie\|xgmi`, `no-atomics`, `denied`, `no-access` |
-    /// | the machine | `driver=1.14`, `exact-save-area`, `threads=1`, `no-driver`, `no-access`, `no-gpu` |
+    /// | the machine | `driver=1.14`, `exact-save-area`, `threads=1`, `evict-every=10`, `seed=7`, `no-driver`, `no-access`, `no-gpu` |
     ///
     /// ```
     /// use aqlrt_emulator::Machine;
@@ -113,6 +113,15 @@ impl Machine {
     /// If the machine has no such GPU.
     pub fn reset_gpu(&self, gpu: usize) {
         self.driver.hardware.reset(&self.driver.hardware.devices[gpu]);
+    }
+
+    /// Takes the queues of the GPU at position `gpu` off the hardware and puts them back, as the driver does
+    /// when it moves the process's memory. No work is lost.
+    ///
+    /// # Panics
+    /// If the machine has no such GPU.
+    pub fn evict_queues(&self, gpu: usize) {
+        self.driver.evict_queues(gpu);
     }
 
     /// Writes the topology as a tree of files under `root`, those of denied GPUs included.

@@ -21,6 +21,8 @@ MACHINES = {
     "gfx1100:sdma=1": ORDINARY,
     "gfx1100:sdma=0": ["add", "copies", "backlog"],
     "gfx942": ["backlog"],
+    "gfx942,evict-every=1": [*ORDINARY, "backlog", "trap"],
+    "gfx1100,evict-every=1": [*ORDINARY, "backlog", "trap"],
     # On this driver ROCr installs an older trap handler, which halts at a debug trap to await a debugger.
     "gfx90a,driver=1.11": ["add", "copies", "scratch", "trap"],
     "gfx1032,driver=1.11": ["add", "copies", "scratch"],

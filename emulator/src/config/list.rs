@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::{Builder, ConfigError, Gpu, PeerLink};
 
 const MACHINE_OPTIONS: &str =
-    "a target, driver=1.N, exact-save-area, threads=N, no-driver, no-access or no-gpu";
+    "a target, driver=1.N, exact-save-area, threads=N, evict-every=N, seed=N, no-driver, no-access or no-gpu";
 const GPU_OPTIONS: &str =
     "small-bar, vram=N[M|G], sdma=0..8, peer=none|pcie|xgmi, no-atomics, denied or no-access";
 
@@ -25,6 +25,8 @@ fn add_item(builder: Builder, item: &str) -> Result<Builder, ConfigError> {
             builder.driver_minor_version(minor.ok_or_else(bad)?)
         }
         ("threads", count) => builder.threads(count.parse().ok().filter(|&count| count > 0).ok_or_else(bad)?),
+        ("evict-every", steps) => builder.evict_every(steps.parse().map_err(|_| bad())?),
+        ("seed", seed) => builder.seed(seed.parse().map_err(|_| bad())?),
         ("exact-save-area", "") => builder.exact_save_area(),
         ("no-driver", "") => builder.no_driver(),
         ("no-access", "") => builder.no_access(),

@@ -145,6 +145,14 @@ pub(crate) struct Kernel {
     pub exact_save_area: bool,
 }
 
+/// When queues are evicted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Evictions {
+    /// The mean number of steps of work from one eviction to the next, or 0 for no evictions.
+    pub mean_steps: u32,
+    pub seed: u64,
+}
+
 pub(crate) type ViolationHook = Box<dyn Fn(&Violation) + Send + Sync>;
 
 /// Describes a machine, then builds it. It also parses from the list syntax of [`Machine::new`].
@@ -163,6 +171,7 @@ pub struct Builder {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) kernel: Kernel,
     pub(crate) threads: Option<usize>,
+    pub(crate) evictions: Evictions,
     pub(crate) patience: Duration,
     pub(crate) skips_kernels: bool,
     pub(crate) recording: Option<Box<dyn Write + Send>>,
@@ -175,6 +184,7 @@ impl Default for Builder {
             gpus: Vec::new(),
             kernel: Kernel { present: true, no_access: false, minor_version: 17, exact_save_area: false },
             threads: None,
+            evictions: Evictions { mean_steps: 100, seed: 0 },
             patience: Duration::from_secs(10),
             skips_kernels: std::env::var_os("AQLRT_EMULATE_SKIP_KERNELS").is_some_and(|value| value == "1"),
             recording: None,
@@ -221,6 +231,19 @@ impl Builder {
     /// Sets the most threads that run workgroups; the default is one per core.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
+        self
+    }
+
+    /// Evicts each GPU's queues once in `steps` steps of work on average, or with 0 never; the default is 100.
+    /// A step is a slice of a dispatch, or a poll of the queues in which one moved.
+    pub fn evict_every(mut self, steps: u32) -> Self {
+        self.evictions.mean_steps = steps;
+        self
+    }
+
+    /// Sets the seed that picks the steps at which queues are evicted; the default is 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.evictions.seed = seed;
         self
     }
 

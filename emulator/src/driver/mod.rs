@@ -20,7 +20,7 @@ pub(crate) use files::{OpenFile, Target};
 use kfd_sys::{DeviceFile, Errno};
 pub(crate) use save_area::register_file_bytes;
 
-use crate::config::{Builder, Kernel};
+use crate::config::{Builder, Evictions, Kernel};
 use crate::hardware::{Device, Hardware};
 use crate::memory::UserPages;
 use crate::processor::Scheduler;
@@ -41,9 +41,12 @@ impl Driver {
     pub fn new(builder: Builder) -> Self {
         let report = Report::new(builder.recording, builder.on_violation);
         let hardware = Arc::new(Hardware::new(builder.gpus, report, builder.patience, builder.skips_kernels));
+        // With kernels skipped somebody is timing the host, and an eviction must not count as its cost.
+        let mean_steps = if builder.skips_kernels { 0 } else { builder.evictions.mean_steps };
+        let evictions = Evictions { mean_steps, ..builder.evictions };
         Self {
             kernel: builder.kernel,
-            scheduler: Scheduler::new(Arc::clone(&hardware), builder.threads),
+            scheduler: Scheduler::new(Arc::clone(&hardware), builder.threads, evictions),
             topology: OnceLock::new(),
             files: Mutex::default(),
             user_pages: Mutex::default(),

@@ -244,16 +244,25 @@ impl Driver {
             let pages = self.hardware.devices[queue.gpu].pages.read();
             *held = exact_buffer(&pages, args.ring_base_address, bytes.into()).or(Err(Errno::EFAULT))?;
         }
-        self.scheduler.update(args.queue_id, ring(args.ring_base_address, bytes, args.queue_percentage));
+        self.scheduler.update(
+            queue.gpu,
+            args.queue_id,
+            ring(args.ring_base_address, bytes, args.queue_percentage),
+        );
         Ok(())
     }
 
     pub(super) fn destroy_queue(&self, args: &mut kfd_ioctl_destroy_queue_args) -> Result<(), Errno> {
         let mut process = self.process.lock();
-        process.queues.remove(&args.queue_id).ok_or(Errno::EINVAL)?;
-        self.scheduler.remove(args.queue_id);
+        let queue = process.queues.remove(&args.queue_id).ok_or(Errno::EINVAL)?;
+        self.scheduler.remove(queue.gpu, args.queue_id);
         self.hardware.report.count(|counters| counters.live_queues -= 1);
         Ok(())
+    }
+
+    /// `kfd_process_evict_queues` and `kfd_process_restore_queues`, for one GPU.
+    pub fn evict_queues(&self, gpu: usize) {
+        self.scheduler.evict(gpu);
     }
 
     /// `kfd_ioctl_set_cu_mask` and `pqm_update_mqd`. The mask is checked, and has no effect.

@@ -9,7 +9,7 @@ use kfd_sys::topology::*;
 
 use super::save_area::SaveAreaSizes;
 use crate::PeerLink;
-use crate::config::{Class, Generation, Kernel};
+use crate::config::{Class, Kernel};
 use crate::hardware::Device;
 
 /// The emulated host's memory, which also limits what GTT and user-pointer buffers may add up to.
@@ -170,7 +170,7 @@ fn gpu_properties(device: &Device, kernel: Kernel, counts: &str) -> String {
             drm_render_minor: device.render_minor(), hive_id: u64::from(gpu.peer_link == PeerLink::Xgmi) * 0xA01_0001,
             num_sdma_engines: gpu.sdma_engines, num_sdma_xgmi_engines: gpu.xgmi_sdma_engines(),
             num_sdma_queues_per_engine: model.sdma_queues_per_engine(),
-            num_cp_queues: match model.generation() { Generation::Gfx9 => 24, Generation::Gfx12 => 4, _ => 8 },
+            num_cp_queues: device.hardware_queues(),
         ),
         if publishes_sizes { published.as_str() } else { "" },
         &properties!(

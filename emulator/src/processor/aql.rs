@@ -92,15 +92,64 @@ impl AqlQueue {
         Ok(())
     }
 
-    /// The queue leaves the hardware, and returns if it is `active`.
-    pub fn remap(&mut self, active: bool) {
+    /// The driver has new settings for the queue. If it is `active`, it goes on with a new copy of its
+    /// descriptor.
+    pub fn update(&mut self, active: bool) {
         self.descriptor_is_current = false;
         self.grids().for_each(|grid| grid.set_active(active));
     }
 
-    /// Writes what the firmware keeps to itself while the queue is on the hardware.
-    pub fn write_back(&self, context: Context<'_>) -> Result<(), Stop> {
+    /// The queue leaves the hardware.
+    pub fn save(&self, context: Context<'_>) -> Result<(), Stop> {
+        self.check_descriptor_at_remap(context)?;
+        if self.has_live_grid() {
+            // The waves stay where they are, but a card would write them here.
+            context.pages.word(context.queue.save_area)?;
+        }
         self.last_scratch_use.map_or(Ok(()), |index| reclaim::publish_last_use(context, index))
+    }
+
+    /// The queue comes onto the hardware, which reads the write index from memory (`kgd_gfx_v9_hqd_load`) and
+    /// so finds packets that no doorbell has announced.
+    ///
+    /// A card would launch them. Here they are fetched and then wait for their doorbell, so that a remap hides
+    /// no missing doorbell, and a packet that was not finished is named instead of run.
+    pub fn load(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        self.check_descriptor_at_remap(context)?;
+        self.fetch(context, context.pages.load(context.queue.write_pointer)?).map(drop)
+    }
+
+    /// A card resumes its work with whatever the descriptor holds by then. Only a stall gives the runtime a
+    /// safe time to change that, since it cannot know when its queue is remapped.
+    fn check_descriptor_at_remap(&self, context: Context<'_>) -> Result<(), Stop> {
+        let is_working =
+            self.read_index < self.next_fetch && matches!(self.mode, Mode::Running | Mode::UsesLentScratch);
+        match &self.descriptor {
+            Some(descriptor) if is_working && self.descriptor_is_current => {
+                Descriptor::check_fixed_fields(context)?;
+                descriptor.check_unchanged(context)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a dispatch has waves that can run, or is ready to complete.
+    pub fn has_live_grid(&self) -> bool {
+        self.grids().any(|grid| grid.is_live())
+    }
+
+    /// Listens to the doorbell of a queue that is off the hardware, and says whether the queue could move.
+    pub fn wants_a_turn(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        self.hear_doorbell(context)?;
+        self.recover_lost_doorbell(context)?;
+        self.fetch(context, self.announced)?;
+        if self.has_live_grid() || self.scratch_protocol_can_go_on(context)? {
+            return Ok(true);
+        }
+        match self.next_to_launch().map(|packet| &packet.kind) {
+            Some(Kind::Barrier(condition)) => condition.is_met(context),
+            next => Ok(next.is_some()),
+        }
     }
 
     fn grids(&self) -> impl DoubleEndedIterator<Item = &Arc<Grid>> {
@@ -118,10 +167,10 @@ impl AqlQueue {
         if self.read_index == self.announced && self.launched.is_empty() && self.mode == Mode::Running {
             return Ok(self.recover_lost_doorbell(context)? || progressed);
         }
-        progressed |= self.fetch(context)?;
+        progressed |= self.fetch(context, self.announced)?;
         progressed |= self.retire(context)?;
         progressed |= self.serve_scratch_protocol(context)?;
-        while self.mode == Mode::Running && self.launch_next(context)? {
+        while self.launch_next(context)? {
             progressed = true;
             self.retire(context)?;
         }
@@ -137,6 +186,10 @@ impl AqlQueue {
             "queue {} was rung with {value} at write index {write_index}; ring the last packet's index, in 64 bits",
             context.queue.id
         );
+        for packet in self.fetched.iter().rev().take_while(|packet| packet.index >= self.announced) {
+            packet.check_unchanged(context)?;
+            packet.check_kernargs_unchanged(context)?;
+        }
         self.announced = self.announced.max(value + 1);
         self.last_doorbell = (self.announced < write_index).then(|| (Instant::now(), write_index));
         Ok(true)
@@ -149,10 +202,9 @@ impl AqlQueue {
             return Ok(false);
         };
         let lost = self.announced < write_index
-            && self.announced == self.next_fetch
-            && self.has_room_to_fetch(context)
             && !Descriptor::has_single_producer(context)?
-            && packet::is_published(context, self.announced)?;
+            && (self.announced < self.next_fetch
+                || self.announced == self.next_fetch && self.can_fetch(context)?);
         if lost {
             self.announced += 1;
             context.hardware.report.count(|counters| counters.unannounced_packets += 1);
@@ -161,18 +213,16 @@ impl AqlQueue {
     }
 
     /// The slot of the next packet may still hold the one a lap before it.
-    fn has_room_to_fetch(&self, context: Context<'_>) -> bool {
-        self.fetched.len() < FETCH_AHEAD
+    fn can_fetch(&self, context: Context<'_>) -> Result<bool, Stop> {
+        Ok(self.fetched.len() < FETCH_AHEAD
             && self.next_fetch - self.read_index < context.queue.ring.bytes / PACKET_SIZE
+            && packet::is_published(context, self.next_fetch)?)
     }
 
-    fn fetch(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+    /// Fetches the published packets before index `end`, and says whether there were any.
+    fn fetch(&mut self, context: Context<'_>, end: u64) -> Result<bool, Stop> {
         let first = self.next_fetch;
-        while self.next_fetch < self.announced
-            && self.mode != Mode::Failed
-            && self.has_room_to_fetch(context)
-            && packet::is_published(context, self.next_fetch)?
-        {
+        while self.next_fetch < end && self.mode != Mode::Failed && self.can_fetch(context)? {
             self.fetched.push_back(Packet::fetch(context, self.next_fetch)?);
             self.next_fetch += 1;
         }
@@ -188,12 +238,20 @@ impl AqlQueue {
         Ok(self.descriptor.insert(descriptor))
     }
 
+    /// The next packet, if it is announced and the packets before it let it start.
+    fn next_to_launch(&self) -> Option<&Packet> {
+        self.fetched.front().filter(|packet| {
+            let may_overlap = !packet.header.barrier && self.launched.len() < OVERLAP;
+            self.mode == Mode::Running
+                && packet.index < self.announced
+                && (self.launched.is_empty() || may_overlap)
+        })
+    }
+
     /// Launches the next packet if nothing holds it back.
     fn launch_next(&mut self, context: Context<'_>) -> Result<bool, Stop> {
-        let is_idle = self.launched.is_empty();
-        let ready =
-            |packet: &mut Packet| is_idle || (!packet.header.barrier && self.launched.len() < OVERLAP);
-        let Some(packet) = self.fetched.pop_front_if(ready) else { return Ok(false) };
+        let (is_idle, is_ready) = (self.launched.is_empty(), self.next_to_launch().is_some());
+        let Some(packet) = self.fetched.pop_front_if(|_| is_ready) else { return Ok(false) };
         let start_tick = context.hardware.clock();
         let grid = match self.begin(context, &packet, is_idle)? {
             Begun::Running(grid) => Some(grid),
@@ -291,25 +349,30 @@ impl AqlQueue {
         signal.map_or(Ok(0), |signal| signal.value(context))
     }
 
-    /// The firmware's side of ROCr's `AqlQueue::DynamicQueueEventsHandler`.
-    fn serve_scratch_protocol(&mut self, context: Context<'_>) -> Result<bool, Stop> {
-        let resumes = match self.mode {
+    fn scratch_protocol_can_go_on(&self, context: Context<'_>) -> Result<bool, Stop> {
+        Ok(match self.mode {
             Mode::WantsScratch(_) => self.inactive_value(context)? == 0,
+            Mode::UsesLentScratch => self.launched.is_empty(),
             Mode::ReturnsScratch => {
                 !Descriptor::has_property(context, AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE)?
             }
-            Mode::UsesLentScratch if self.launched.is_empty() => {
-                self.mode = Mode::ReturnsScratch;
-                self.set_inactive_signal(context, Stall::SCRATCH_RETURNED)?;
-                return Ok(true);
-            }
-            _ => false,
-        };
-        if resumes {
+            Mode::Running | Mode::Failed => false,
+        })
+    }
+
+    /// The firmware's side of ROCr's `AqlQueue::DynamicQueueEventsHandler`.
+    fn serve_scratch_protocol(&mut self, context: Context<'_>) -> Result<bool, Stop> {
+        if !self.scratch_protocol_can_go_on(context)? {
+            return Ok(false);
+        }
+        if self.mode == Mode::UsesLentScratch {
+            self.mode = Mode::ReturnsScratch;
+            self.set_inactive_signal(context, Stall::SCRATCH_RETURNED)?;
+        } else {
             (self.mode, self.descriptor_is_current) = (Mode::Running, false);
             self.stall_watch = Watch::default();
         }
-        Ok(resumes)
+        Ok(true)
     }
 
     /// Frees slots in order, and completes packets in any order.

@@ -45,6 +45,8 @@ struct Pool {
     started: u64,
     /// Workgroups that have started and not finished.
     resident: u32,
+    /// Those of them that have halted for good.
+    halted: u32,
     paused: VecDeque<Resident>,
     pauses_in_a_row: u32,
 }
@@ -94,6 +96,15 @@ impl Grid {
     pub fn is_finished(&self) -> bool {
         let pool = self.pool.lock();
         pool.started == self.groups && pool.resident == 0
+    }
+
+    /// Whether the dispatch is not stuck behind halted waves.
+    pub fn is_live(&self) -> bool {
+        let has_running_groups = {
+            let pool = self.pool.lock();
+            pool.resident > pool.halted
+        };
+        has_running_groups || self.has_work() || self.is_finished()
     }
 
     /// Whether a thread would find a workgroup to run.
@@ -173,13 +184,16 @@ impl Grid {
                     return Ok(if spent < budget / 2 { Slice::Asleep } else { Slice::Busy });
                 }
                 // It stays resident, so the dispatch never completes.
-                Progress::Halted => require!(
-                    was_heard,
-                    SilentHang,
-                    "a wave of queue {} halted, and no exception reached the process; that takes RUNTIME_ENABLE, \
+                Progress::Halted => {
+                    self.pool.lock().halted += 1;
+                    require!(
+                        was_heard,
+                        SilentHang,
+                        "a wave of queue {} halted, and no exception reached the process; that takes RUNTIME_ENABLE, \
                      an error word in the save area's header and a trap handler that interrupts",
-                    self.queue.id
-                ),
+                        self.queue.id
+                    );
+                }
             }
         }
         Ok(Slice::Busy)

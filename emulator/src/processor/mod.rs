@@ -3,10 +3,13 @@
 mod aql;
 mod descriptor;
 mod dispatch;
+mod eviction;
 mod grid;
 mod packet;
 mod pm4;
+mod queue;
 mod reclaim;
+mod runlist;
 mod scheduler;
 mod scratch;
 mod sdma;

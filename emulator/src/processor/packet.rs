@@ -147,17 +147,21 @@ impl Packet {
         Ok(())
     }
 
-    /// Marks the packet's slot invalid. The read index follows.
-    pub fn free_slot(&self, context: Context<'_>) -> Result<(), Stop> {
-        let slot = slot_address(context, self.index);
+    pub fn check_unchanged(&self, context: Context<'_>) -> Result<(), Stop> {
         require!(
-            context.pages.read::<RawPacket>(slot)? == self.words,
+            context.pages.read::<RawPacket>(slot_address(context, self.index))? == self.words,
             PacketChanged,
             "packet {} of queue {} changed after its header was stored and before the read index passed it",
             self.index,
             context.queue.id
         );
-        Ok(context.pages.write(slot, &[HSA_PACKET_TYPE_INVALID])?)
+        Ok(())
+    }
+
+    /// Marks the packet's slot invalid. The read index follows.
+    pub fn free_slot(&self, context: Context<'_>) -> Result<(), Stop> {
+        self.check_unchanged(context)?;
+        Ok(context.pages.write(slot_address(context, self.index), &[HSA_PACKET_TYPE_INVALID])?)
     }
 }
 

@@ -2,8 +2,6 @@
 //!
 //! With nothing to run, one thread goes on polling, ever more slowly, and the others sleep.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, MutexGuard};
@@ -13,12 +11,13 @@ use std::time::{Duration, Instant};
 use kfd_sys::Errno;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::aql::AqlQueue;
 use super::grid::Grid;
-use super::sdma::SdmaQueue;
-use super::{Context, Format, QueueSpec, Ring, Watch, take_doorbell};
+use super::queue::Queue;
+use super::runlist::Runlist;
+use super::{QueueSpec, Ring, take_doorbell};
 use crate::Rule;
-use crate::hardware::{Hardware, SILENT_DOORBELL, Stop, require};
+use crate::config::Evictions;
+use crate::hardware::{Hardware, SILENT_DOORBELL, Stop};
 use crate::sync::{Mutex, unpoisoned};
 
 /// How long the poller spins after the last sign of life.
@@ -41,9 +40,10 @@ struct Shared {
 }
 
 struct State {
-    queues: BTreeMap<u32, Queue>,
-    /// The queue whose turn it was last.
-    turn: u32,
+    /// One for each GPU.
+    runlists: Vec<Runlist>,
+    /// The GPU that had the last slice.
+    last_served: usize,
     threads: Vec<JoinHandle<()>>,
     max_threads: usize,
     poller_sleeps: bool,
@@ -55,23 +55,11 @@ struct State {
 
 type Guard<'a> = MutexGuard<'a, State>;
 
-struct Queue {
-    spec: QueueSpec,
-    engine: Engine,
-    has_been_active: bool,
-    watch: Watch,
-}
-
-enum Engine {
-    Aql(Box<AqlQueue>),
-    Sdma(SdmaQueue),
-}
-
 impl Scheduler {
-    pub fn new(hardware: Arc<Hardware>, max_threads: Option<usize>) -> Self {
+    pub fn new(hardware: Arc<Hardware>, max_threads: Option<usize>, evictions: Evictions) -> Self {
         let state = State {
-            queues: BTreeMap::new(),
-            turn: 0,
+            runlists: hardware.devices.iter().map(|device| Runlist::new(device, evictions)).collect(),
+            last_served: 0,
             threads: Vec::new(),
             max_threads: 1,
             poller_sleeps: false,
@@ -97,41 +85,39 @@ impl Scheduler {
             state.max_threads = self.0.max_threads.unwrap_or_else(cores);
             self.0.spawn(&mut state).or(Err(Errno::ENOMEM))?;
         }
-        let engine = match spec.format {
-            Format::Aql => Engine::Aql(Box::default()),
-            Format::Sdma => Engine::Sdma(SdmaQueue::default()),
-        };
-        let mut queue = Queue { spec, engine, has_been_active: spec.ring.active, watch: Watch::default() };
+        let mut queue = Queue::new(spec);
         queue.serve(&self.0.hardware, Queue::start);
-        state.queues.insert(spec.id, queue);
+        state.runlists[spec.gpu].add(&self.0.hardware, queue);
         state.last_work = Instant::now();
         self.look_again();
         Ok(())
     }
 
     /// Takes the queue off the hardware and puts it back, as every update does.
-    pub fn update(&self, id: u32, ring: Ring) {
+    pub fn update(&self, gpu: usize, id: u32, ring: Ring) {
         let mut state = self.0.state.lock();
-        let Some(queue) = state.queues.get_mut(&id) else { return };
-        queue.spec.ring = ring;
-        queue.has_been_active |= ring.active;
-        if let Engine::Aql(aql) = &mut queue.engine {
-            aql.remap(ring.active);
-        }
-        queue.serve(&self.0.hardware, Queue::write_back);
-        self.wait_for_slices(queue.spec.gpu);
+        state.runlists[gpu].update(&self.0.hardware, id, ring);
+        self.wait_for_slices(gpu);
         self.look_again();
     }
 
     /// When this returns, nothing of the queue runs any more.
-    pub fn remove(&self, id: u32) {
+    pub fn remove(&self, gpu: usize, id: u32) {
         let mut state = self.0.state.lock();
-        let Some(mut queue) = state.queues.remove(&id) else { return };
-        if let Engine::Aql(aql) = &mut queue.engine {
-            aql.remap(false);
-        }
-        take_doorbell(&self.0.hardware.devices[queue.spec.gpu], queue.spec.doorbell);
-        self.wait_for_slices(queue.spec.gpu);
+        let Some(mut queue) = state.runlists[gpu].remove(id) else { return };
+        queue.update(Ring { active: false, ..queue.spec.ring });
+        take_doorbell(&self.0.hardware.devices[gpu], queue.spec.doorbell);
+        self.wait_for_slices(gpu);
+        // Another queue may be waiting for the slot.
+        self.look_again();
+    }
+
+    /// Takes a GPU's queues off the hardware and puts them back.
+    pub fn evict(&self, gpu: usize) {
+        let mut state = self.0.state.lock();
+        self.wait_for_slices(gpu);
+        state.runlists[gpu].remap(&self.0.hardware);
+        self.0.hardware.report.count(|counters| counters.evictions += 1);
     }
 
     /// A slice holds the page table's read lock from start to end.
@@ -247,16 +233,17 @@ impl Shared {
         }
         let idle = state.last_work.elapsed();
         let spin = if self.hardware.skips_kernels { BENCHMARK_SPIN } else { SPIN };
-        if idle < spin && !state.queues.is_empty() {
+        let has_queues = !state.runlists.iter().all(Runlist::is_empty);
+        if idle < spin && has_queues {
             drop(state);
             thread::yield_now();
             return self.state.lock();
         }
         state.poller_sleeps = true;
-        let mut state = if state.queues.is_empty() {
-            unpoisoned(self.poller.wait(state))
-        } else {
+        let mut state = if has_queues {
             unpoisoned(self.poller.wait_timeout(state, (idle / 2).min(LONGEST_SLEEP))).0
+        } else {
+            unpoisoned(self.poller.wait(state))
         };
         state.poller_sleeps = false;
         state
@@ -277,26 +264,26 @@ impl State {
     /// Serves every queue, and says whether any moved.
     fn poll(&mut self, hardware: &Hardware) -> bool {
         let mut progressed = false;
-        for queue in self.queues.values_mut().filter(|queue| queue.spec.ring.active) {
-            progressed |= queue.serve(hardware, Queue::poll);
+        for runlist in &mut self.runlists {
+            progressed |= runlist.poll(hardware);
         }
         if self.last_audit.elapsed() > AUDIT_PERIOD {
             self.last_audit = Instant::now();
-            self.queues.values_mut().for_each(|queue| queue.serve(hardware, Queue::audit));
+            self.runlists
+                .iter_mut()
+                .flat_map(Runlist::queues)
+                .for_each(|queue| queue.serve(hardware, Queue::audit));
             self.find_stray_doorbells(hardware);
         }
         progressed
     }
 
-    fn find_stray_doorbells(&self, hardware: &Hardware) {
-        for device in &hardware.devices {
+    fn find_stray_doorbells(&mut self, hardware: &Hardware) {
+        for (device, runlist) in hardware.devices.iter().zip(&mut self.runlists) {
             let registers = device.existing_doorbells().map_or(&[][..], |block| block.words());
             let is_stray = |doorbell: &usize| {
-                let owns = |queue: &Queue| {
-                    (queue.spec.gpu, queue.spec.doorbell as usize) == (device.index, *doorbell)
-                };
                 registers[*doorbell].load(Ordering::Relaxed) != SILENT_DOORBELL
-                    && !self.queues.values().any(owns)
+                    && !runlist.queues().any(|queue| queue.spec.doorbell as usize == *doorbell)
             };
             if let Some(doorbell) = (0..registers.len()).find(is_stray) {
                 let detail =
@@ -306,73 +293,13 @@ impl State {
         }
     }
 
-    /// The dispatch to run next. Queues take turns.
+    /// The dispatch to run next. The GPUs share the threads evenly.
     fn next_grid(&mut self, hardware: &Hardware) -> Option<Arc<Grid>> {
-        let later = self.queues.range((Bound::Excluded(self.turn), Bound::Unbounded));
-        let (id, grid) =
-            later.chain(self.queues.range(..=self.turn)).find_map(|(&id, queue)| match &queue.engine {
-                Engine::Aql(aql) if !hardware.devices[queue.spec.gpu].is_stopped() => {
-                    Some((id, aql.next_grid()?))
-                }
-                _ => None,
-            })?;
-        self.turn = id;
+        let (gpu, grid) = (self.last_served + 1..self.runlists.len())
+            .chain(0..=self.last_served)
+            .filter(|&gpu| !hardware.devices[gpu].is_stopped())
+            .find_map(|gpu| Some((gpu, self.runlists[gpu].next_grid(hardware)?)))?;
+        self.last_served = gpu;
         Some(grid)
-    }
-}
-
-impl Queue {
-    /// Runs `step` unless the GPU has stopped, and stops the GPU if it fails.
-    fn serve<T: Default>(
-        &mut self,
-        hardware: &Hardware,
-        step: fn(&mut Self, Context<'_>) -> Result<T, Stop>,
-    ) -> T {
-        let (spec, device) = (self.spec, &hardware.devices[self.spec.gpu]);
-        if device.is_stopped() {
-            return T::default();
-        }
-        let pages = device.pages.read();
-        step(self, Context { hardware, device, pages: &pages, queue: &spec }).unwrap_or_else(|cause| {
-            hardware.stop(device, cause);
-            T::default()
-        })
-    }
-
-    fn start(&mut self, context: Context<'_>) -> Result<(), Stop> {
-        match &mut self.engine {
-            Engine::Aql(aql) => aql.start(context),
-            Engine::Sdma(sdma) => sdma.start(context),
-        }
-    }
-
-    fn poll(&mut self, context: Context<'_>) -> Result<bool, Stop> {
-        match &mut self.engine {
-            Engine::Aql(aql) => aql.poll(context),
-            Engine::Sdma(sdma) => sdma.poll(context),
-        }
-    }
-
-    fn write_back(&mut self, context: Context<'_>) -> Result<(), Stop> {
-        match &self.engine {
-            Engine::Aql(aql) => aql.write_back(context),
-            Engine::Sdma(_) => Ok(()),
-        }
-    }
-
-    /// Looks for what would hang forever.
-    fn audit(&mut self, context: Context<'_>) -> Result<(), Stop> {
-        let never_runs = !self.has_been_active && context.pages.load(self.spec.write_pointer)? != 0;
-        require!(
-            !self.watch.has_expired(context, never_runs, 0),
-            SilentHang,
-            "queue {} has work, and was made with a percentage of 0",
-            self.spec.id
-        );
-        match &mut self.engine {
-            _ if !self.spec.ring.active => Ok(()),
-            Engine::Aql(aql) => aql.audit(context),
-            Engine::Sdma(sdma) => sdma.audit(context),
-        }
     }
 }

@@ -57,11 +57,18 @@ fn address(words: &[u32]) -> u64 {
     u64::from(words[1]) << 32 | u64::from(words[0])
 }
 
+/// The word at a position that counts bytes and never wraps.
+fn ring_word(context: Context<'_>, position: u64) -> Result<u32, Stop> {
+    Ok(context.pages.read(context.queue.ring.address + position % context.queue.ring.bytes)?)
+}
+
 #[derive(Default)]
 pub(super) struct SdmaQueue {
     /// Both count bytes, and never wrap.
     read: u64,
     announced: u64,
+    /// The words after `announced` as they were when a remap found them below the write pointer.
+    found_early: Vec<u32>,
     /// The bytes or rows of the current command that earlier turns have moved.
     done: u64,
     turn_bytes: u64,
@@ -74,6 +81,32 @@ pub(super) struct SdmaQueue {
 impl SdmaQueue {
     pub fn start(&mut self, context: Context<'_>) -> Result<(), Stop> {
         context.check_executable("SDMA ring", context.queue.ring.address)
+    }
+
+    /// The queue comes onto the hardware, which reads the write pointer from memory (`kgd_hqd_sdma_load`).
+    ///
+    /// A card would run the commands below it. Here they wait for their doorbell, and must not change.
+    pub fn load(&mut self, context: Context<'_>) -> Result<(), Stop> {
+        let end = context.pages.load(context.queue.write_pointer)?.min(self.read + context.queue.ring.bytes);
+        for position in (self.announced + self.found_early.len() as u64 * 4..end).step_by(4) {
+            self.found_early.push(ring_word(context, position)?);
+        }
+        Ok(())
+    }
+
+    /// Checks what a remap found against what the ring holds, now that a doorbell announces it up to `end`.
+    fn announce(&mut self, context: Context<'_>, end: u64) -> Result<(), Stop> {
+        let count = self.found_early.len().min((end - self.announced) as usize / 4);
+        for (position, found) in (self.announced..end).step_by(4).zip(self.found_early.drain(..count)) {
+            require!(
+                ring_word(context, position)? == found,
+                PacketChanged,
+                "byte {position} of SDMA queue {} changed after the write pointer had passed it",
+                context.queue.id
+            );
+        }
+        self.announced = end;
+        Ok(())
     }
 
     /// Runs commands for a short while, and says whether anything happened.
@@ -91,7 +124,7 @@ impl SdmaQueue {
                 context.queue.id,
                 self.read
             );
-            self.announced = value;
+            self.announce(context, value)?;
         }
         self.turn_bytes = 0;
         while self.read < self.announced && self.turn_bytes < TURN_BYTES && self.step(context)? {}
@@ -115,7 +148,7 @@ impl SdmaQueue {
     fn step(&mut self, context: Context<'_>) -> Result<bool, Stop> {
         let ring = context.queue.ring;
         let offset = self.read % ring.bytes;
-        let header: u32 = context.pages.read(ring.address + offset)?;
+        let header = ring_word(context, self.read)?;
         let Some((operation, mut length)) = decode(header, context.device.model) else {
             let detail =
                 format!("{header:#010x} is no SDMA command that is known on {}", context.device.model.target);
@@ -124,7 +157,7 @@ impl SdmaQueue {
         let room = (ring.bytes - offset).min(self.announced - self.read);
         if operation == Operation::Write && length * 4 <= room {
             // As in Linux's `sdma_v6_0_vm_write_pte`, the last word before the data is its length less one.
-            let count: u32 = context.pages.read(ring.address + offset + (length - 1) * 4)?;
+            let count = ring_word(context, self.read + (length - 1) * 4)?;
             length += u64::from(count & 0xF_FFFF) + 1;
         }
         require!(

@@ -43,6 +43,13 @@ pub struct Counters {
     pub interrupts: u64,
     /// Queues created and not yet destroyed.
     pub live_queues: u64,
+    /// The most compute queues that one GPU has had at once.
+    pub peak_compute_queues: u64,
+    /// The times that a compute queue took another's place on the hardware. It stays 0 while no GPU has more of
+    /// them than its `num_cp_queues`.
+    pub queue_turns: u64,
+    /// The times that a GPU's queues were evicted.
+    pub evictions: u64,
 }
 
 impl Counters {
@@ -66,6 +73,9 @@ impl Counters {
         wake_ups: 0,
         interrupts: 0,
         live_queues: 0,
+        peak_compute_queues: 0,
+        queue_turns: 0,
+        evictions: 0,
     };
 
     /// Each call of the KFD has its own count, and all others share the last.

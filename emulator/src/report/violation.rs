@@ -49,7 +49,8 @@ rules! {
     MissingDoorbell = "missing-doorbell",
     /// A packet or command is malformed in a way that the firmware does not report.
     BadPacket = "bad-packet",
-    /// A packet changed between its header's store and its slot's release.
+    /// A packet changed between its header's store and its slot's release, or an SDMA command after the write
+    /// pointer had passed it.
     PacketChanged = "packet-changed",
     /// Kernel arguments changed between their packet's submission and its completion.
     KernargsChanged = "kernargs-changed",

@@ -27,7 +27,7 @@ fn a_bad_list_says_what_is_accepted() {
     {
         assert!(message(list).contains("small-bar, vram=N[M|G]"), "{list}");
     }
-    for list in ["driver=2.0", "driver=1.x", "threads=0"] {
+    for list in ["driver=2.0", "driver=1.x", "threads=0", "evict-every=-1", "seed="] {
         assert!(message(list).contains("driver=1.N"), "{list}");
     }
     assert_eq!(Machine::new(&["gfx942"; 65].join(",")).unwrap_err(), ConfigError::TooManyGpus(65));

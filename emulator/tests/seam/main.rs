@@ -4,6 +4,7 @@
 mod client;
 mod dispatch;
 mod events;
+mod evictions;
 mod faults;
 mod garbage;
 mod machine;
@@ -15,3 +16,4 @@ mod rings;
 mod scratch;
 mod sdma;
 mod setup;
+mod turns;

@@ -15,9 +15,9 @@ fn accept_reclaim(queue: &mut amd_queue_t) {
     (queue.caps, queue.scratch_last_used_index) = (2, u64::MAX);
 }
 
-/// A queue with scratch whose runtime asks for the protocol.
-fn reclaiming(list: &str) -> Bench {
-    let bench = Bench::new(list);
+/// A queue with scratch whose runtime asks for the protocol. It leaves the hardware only when the test says so.
+fn reclaiming(target: &str) -> Bench {
+    let bench = Bench::new(&format!("{target},evict-every=0"));
     provide(&bench, accept_reclaim);
     bench
 }

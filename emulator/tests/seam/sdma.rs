@@ -18,7 +18,7 @@ fn halves(address: u64) -> [u32; 2] {
     [address as u32, (address >> 32) as u32]
 }
 
-fn command(header: u32, address: u64, rest: &[u32]) -> Vec<u32> {
+pub fn command(header: u32, address: u64, rest: &[u32]) -> Vec<u32> {
     [&[header][..], &halves(address), rest].concat()
 }
 
@@ -27,7 +27,7 @@ fn copy(to: u64, from: u64, bytes: u32) -> Vec<u32> {
 }
 
 /// Decrements a signal and raises its interrupt.
-fn complete(signal: Buffer) -> Vec<u32> {
+pub fn complete(signal: Buffer) -> Vec<u32> {
     let amd_signal_t { event_mailbox_ptr, event_id, .. } = signal.read(0);
     let decrement = command(0x5E00_000A, signal.address + 8, &[u32::MAX, u32::MAX, 0, 0, 0]);
     [decrement, command(5, event_mailbox_ptr, &[event_id]), vec![6, event_id]].concat()
@@ -50,7 +50,7 @@ fn create(client: &Client, queue_type: u32, sdma_engine_id: u32) -> Result<Sdma,
 }
 
 pub struct Sdma {
-    ring: Buffer,
+    pub ring: Buffer,
     pointers: Buffer,
     doorbell: Buffer,
     written: Cell<u64>,
@@ -61,7 +61,7 @@ impl Sdma {
         create(client, KFD_IOC_QUEUE_TYPE_SDMA, 0).unwrap()
     }
 
-    fn publish(&self, commands: &[&[u32]]) -> u64 {
+    pub fn publish(&self, commands: &[&[u32]]) -> u64 {
         for &word in commands.concat().iter() {
             self.ring.write(self.written.replace(self.written.get() + 4) % RING_BYTES, word);
         }
@@ -73,7 +73,7 @@ impl Sdma {
         self.doorbell.write(0, self.publish(commands));
     }
 
-    fn drain(&self) {
+    pub fn drain(&self) {
         wait_until(|| self.pointers.read::<u64>(8) == self.written.get());
     }
 }
