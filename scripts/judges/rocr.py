@@ -1,8 +1,8 @@
-"""Unmodified ROCr 6.3.3 runs on the software GPU with no contract violation."""
+"""Unmodified ROCr, both 6.3.3 and Debian sid's, runs on the software GPU with no contract violation."""
 
 import re
 
-from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_kernels
+from .clients import LIBRARIES, emulated, expect_scenarios, first_target, hsa_client, hsa_kernels
 from .context import Argument, Context, debian, expect, rocm
 
 ORDINARY = ["add", "copies", "rectangle", "scratch", "timestamps", "enqueue", "debug-trap"]
@@ -65,6 +65,20 @@ def check_rocminfo(context: Context) -> None:
         print(f"{suite}'s rocminfo lists {', '.join(context.targets)}", flush=True)
 
 
+def check_newer_rocr(context: Context) -> None:
+    """From 6.4 on, ROCr's kernel arguments are not executable, and it uses `amd_queue_v2_t` on gfx942."""
+    libraries = debian("sid", "libhsa-runtime64-1", dependencies=True) / LIBRARIES
+    runtime = libraries / "libhsa-runtime64.so.1"
+    # It needs a newer glibc, and must take the place of the library that the client was linked with.
+    linker: list[Argument] = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    client = [*linker, "--preload", runtime, hsa_client(context)]
+    scenarios = [*ORDINARY, "backlog", "trap"]
+    print(f"sid's {runtime.resolve(strict=True).name}:", flush=True)
+    for target in [*context.targets, "gfx950"]:
+        result = emulated(context, target, *client, hsa_kernels(context, target), *scenarios, timeout=60)
+        expect_scenarios(result, target, scenarios)
+
+
 def check_violation_fails_exec(context: Context) -> None:
     client: list[Argument] = [hsa_client(context), hsa_kernels(context, "gfx1100"), "bad-doorbell"]
     result = emulated(context, "gfx1100", "sh", "-c", '"$@"; exit 0', "sh", *client, check=False, timeout=60)
@@ -82,4 +96,5 @@ def run(context: Context) -> None:
         run_client(context, machine, ["add", "copies", "scratch", "trap"])
     for machine, scenarios in MACHINES.items():
         run_client(context, machine, scenarios)
+    check_newer_rocr(context)
     check_violation_fails_exec(context)
