@@ -17,12 +17,14 @@ pub(super) struct EvictionTimer {
     draws: u64,
     /// The steps before the next eviction, or 0 if there will be none.
     steps_left: u64,
+    /// The coming polls at which the queues will be off the hardware.
     polls_left: u64,
+    is_evicting: bool,
 }
 
 impl EvictionTimer {
     pub fn new(settings: Evictions, gpu: usize) -> Self {
-        let mut timer = Self { settings, gpu, draws: 0, steps_left: 0, polls_left: 0 };
+        let mut timer = Self { settings, gpu, draws: 0, steps_left: 0, polls_left: 0, is_evicting: false };
         timer.wind();
         timer
     }
@@ -41,8 +43,13 @@ impl EvictionTimer {
         }
     }
 
-    /// Counts a step of work, and says whether an eviction begins with it.
+    /// Counts a step of work, and says whether it makes an eviction begin at the next poll.
+    ///
+    /// That wait lets a poll and a slice happen between any two evictions, so neither can starve.
     pub fn count_step(&mut self) -> bool {
+        if self.polls_left > 0 {
+            return false;
+        }
         let begins = self.steps_left == 1;
         self.steps_left = self.steps_left.saturating_sub(1);
         if begins {
@@ -52,11 +59,13 @@ impl EvictionTimer {
         begins
     }
 
+    /// Whether the queues were off the hardware at the last poll.
     pub fn is_evicting(&self) -> bool {
-        self.polls_left > 0
+        self.is_evicting
     }
 
     pub fn count_poll(&mut self) {
+        self.is_evicting = self.polls_left > 0;
         self.polls_left = self.polls_left.saturating_sub(1);
     }
 }

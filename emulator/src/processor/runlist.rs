@@ -118,9 +118,9 @@ impl Runlist {
 
     /// Serves every queue, and says whether any moved or an eviction went on.
     pub fn poll(&mut self, hardware: &Hardware) -> bool {
+        self.evictions.count_poll();
         if self.evictions.is_evicting() {
             // The queues could come back at any of these polls, so each is checked as if they did.
-            self.evictions.count_poll();
             self.remap(hardware);
             return true;
         }

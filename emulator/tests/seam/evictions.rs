@@ -47,6 +47,15 @@ fn an_eviction_at_every_step_loses_no_work() {
 }
 
 #[test]
+fn an_endless_kernel_that_is_evicted_at_every_step_starves_nobody() {
+    let bench = Bench::new("gfx1100,threads=1,evict-every=1");
+    bench.start_spinning(bench.packet("spin", 0));
+    let (client, result) = (&bench.client, bench.client.page());
+    Queue::new(client).run(client, bench.kernels.packet("store", 1, client.page(), [result.address, 3]));
+    assert_eq!(result.read::<u32>(0), 3);
+}
+
+#[test]
 fn the_seed_and_the_work_decide_the_evictions() {
     // One thread and one dispatch take the same steps each time. The last step may come after the signal.
     let evictions = |options: &str| {
