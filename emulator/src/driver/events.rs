@@ -291,11 +291,14 @@ impl Events {
         self.0.lock().slots().get(id as usize).is_some_and(|slot| std::ptr::eq(slot, word))
     }
 
-    /// `kfd_signal_vm_fault_event`.
+    /// `event_interrupt_wq_v9`, `_v10` and `_v11`, which gfx12 uses too, and `kfd_signal_vm_fault_event`.
+    ///
+    /// They pass on which permissions the access lacked. A page that is not present grants none, so every store
+    /// that faults is `ReadOnly`. They never set `NoExecute`.
     pub fn page_fault(&self, gpu_id: u32, fault: Fault) {
         let failure = kfd_memory_exception_failure {
             NotPresent: fault.not_present.into(),
-            ReadOnly: fault.read_only.into(),
+            ReadOnly: fault.is_store.into(),
             ..Default::default()
         };
         let memory_exception_data =

@@ -15,12 +15,12 @@ use super::HostMemory;
 pub(crate) struct Fault {
     pub address: u64,
     pub not_present: bool,
-    pub read_only: bool,
+    pub is_store: bool,
 }
 
 impl Fault {
     fn not_present(address: u64) -> Self {
-        Self { address, not_present: true, read_only: false }
+        Self { address, not_present: true, is_store: false }
     }
 }
 
@@ -103,9 +103,9 @@ impl PageTable {
 
     /// The words from the one that holds `address` to the end of its mapping.
     fn words_from(&self, address: u64, write: bool) -> Result<&[AtomicU64], Fault> {
-        let span = self.span(address)?;
+        let span = self.span(address).map_err(|fault| Fault { is_store: write, ..fault })?;
         if write && !span.writable {
-            return Err(Fault { address, not_present: false, read_only: true });
+            return Err(Fault { address, not_present: false, is_store: true });
         }
         Ok(&span.words[((address - span.address) / 8) as usize..])
     }

@@ -256,7 +256,7 @@ impl From<Error> for Stop {
                 return Self::Fault(Fault {
                     address,
                     not_present: !mapped,
-                    read_only: mapped && access == Access::Write,
+                    is_store: access == Access::Write,
                 });
             }
             Error::UnknownInstruction { .. } => Rule::UnknownInstruction,

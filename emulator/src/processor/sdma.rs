@@ -8,6 +8,7 @@ use super::{Context, Watch};
 use crate::Rule;
 use crate::config::{Generation, Model};
 use crate::hardware::{Stop, require};
+use crate::memory::Fault;
 
 /// The bytes that one queue moves before the others have a turn.
 const TURN_BYTES: u64 = 1 << 20;
@@ -225,13 +226,14 @@ impl SdmaQueue {
                     "the SDMA atomic operation {} is sent",
                     words[0] >> 25
                 );
+                let word = pages.word(target)?;
                 let possible = context.device.config.pcie_atomics || !pages.find(target)?.is_host_memory();
                 require!(
                     possible,
                     NoPcieAtomics,
                     "an SDMA atomic is sent to host memory at {target:#x}; use a fence"
                 );
-                pages.word(target)?.fetch_add(address(&words[3..]), Ordering::AcqRel);
+                word.fetch_add(address(&words[3..]), Ordering::AcqRel);
             }
             Operation::Trap => {
                 context.hardware.report.count(|counters| counters.interrupts += 1);
@@ -261,18 +263,17 @@ impl SdmaQueue {
 
     /// Checks the two ends of a copy, fill or write.
     fn begin_transfer(&mut self, context: Context<'_>, source: Option<u64>, target: u64) -> Result<(), Stop> {
-        for address in source.into_iter().chain([target]) {
-            context.pages.find(address)?.memory.notice_loss();
-        }
+        let from = source.map(|source| context.pages.find(source)).transpose()?;
+        let to = context.pages.find(target).map_err(|fault| Fault { is_store: true, ..fault })?;
+        from.into_iter().chain([to]).for_each(|mapping| mapping.memory.notice_loss());
         if !context.device.model.is_gfx9() {
-            let reads_cached =
-                source.map(|source| context.pages.find(source)).transpose()?.is_some_and(|from| from.cached);
+            let reads_cached = from.is_some_and(|from| from.cached);
             require!(
                 self.l2_is_fresh || !reads_cached,
                 MissingCacheCommand,
                 "SDMA reads cached memory before L2 is invalidated"
             );
-            self.l2_is_dirty |= context.pages.find(target)?.cached;
+            self.l2_is_dirty |= to.cached;
         }
         Ok(())
     }

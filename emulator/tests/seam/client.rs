@@ -17,6 +17,10 @@ pub const GTT: u32 = 0xD600_0002;
 pub const VRAM: u32 = 0xD000_0001;
 pub const PUBLIC_VRAM: u32 = 0xF000_0001;
 
+/// The flags of a page fault, by what the access was.
+pub const UNMAPPED_LOAD: [u32; 3] = [1, 0, 0];
+pub const UNMAPPED_STORE: [u32; 3] = [1, 1, 0];
+
 pub const TARGETS: [&str; 5] = ["gfx90a", "gfx942", "gfx1032", "gfx1100", "gfx1201"];
 /// How long a test waits before it gives up.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -283,11 +287,11 @@ impl Client {
         violations[0].detail.clone()
     }
 
-    /// Waits for a page fault, and gives its page and whether that was present but read-only.
-    pub fn await_fault(&self) -> (u64, bool) {
+    /// Waits for a page fault, and gives its page and its flags `NotPresent`, `ReadOnly` and `NoExecute`.
+    pub fn await_fault(&self) -> (u64, [u32; 3]) {
         let data = self.await_event(self.fault_event).memory_exception_data;
         assert_eq!((data.gpu_id, self.machine.violations()), (self.id, vec![]));
-        (data.va, data.failure.ReadOnly == 1 && data.failure.NotPresent == 0)
+        (data.va, [data.failure.NotPresent, data.failure.ReadOnly, data.failure.NoExecute])
     }
 }
 

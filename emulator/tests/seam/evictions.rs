@@ -175,5 +175,5 @@ fn evicted_waves_need_their_save_area() {
     bench.start_spinning(bench.packet("spin", 0));
     bench.client.munmap(area);
     bench.client.machine.evict_queues(0);
-    assert_eq!(bench.client.await_fault(), (area, false));
+    assert_eq!(bench.client.await_fault(), (area, UNMAPPED_STORE));
 }

@@ -17,20 +17,33 @@ fn memory_that_only_the_cpu_or_another_gpu_sees_faults() {
     let elsewhere = bench.client.allocate(4096, SHARED).unwrap();
     bench.client.kfd.map(elsewhere.handle, bench.client.gpus[1].0).unwrap();
     store_to(&bench, elsewhere.address + 512);
-    assert_eq!(bench.client.await_fault(), (elsewhere.address, false));
+    assert_eq!(bench.client.await_fault(), (elsewhere.address, UNMAPPED_STORE));
     assert_eq!(elsewhere.read::<u32>(512), 0);
 }
 
 #[test]
 fn a_fault_stops_every_queue_and_moves_no_signal() {
-    let bench = Bench::new("gfx90a");
+    let bench = Bench::new("gfx1032");
     let (other, done) = (Queue::new(&bench.client), bench.client.signal(1));
     store_to(&bench, 0);
     bench.queue.submit(marker(done.address));
-    assert_eq!(bench.client.await_fault(), (0, false));
+    assert_eq!(bench.client.await_fault(), (0, UNMAPPED_STORE));
     other.submit(marker(done.address));
     pause();
     assert_eq!(done.value(), 1);
+}
+
+#[test]
+fn a_store_to_an_unmapped_page_is_also_called_read_only() {
+    const NOWHERE: u64 = 0x1000_0000;
+    for target in ["gfx1032", "gfx1100", "gfx1201"] {
+        let bench = Bench::new(target);
+        store_to(&bench, NOWHERE);
+        assert_eq!(bench.client.await_fault(), (NOWHERE, UNMAPPED_STORE), "{target}");
+        let bench = Bench::new(target);
+        bench.queue.submit(bench.packet("copy", NOWHERE));
+        assert_eq!(bench.client.await_fault(), (NOWHERE, UNMAPPED_LOAD), "{target}");
+    }
 }
 
 #[test]
@@ -38,14 +51,14 @@ fn permissions_hold() {
     let bench = Bench::new("gfx1032");
     let constant = bench.client.buffer(4096, without(SHARED, AllocFlags::WRITABLE));
     store_to(&bench, constant.address);
-    assert_eq!(bench.client.await_fault(), (constant.address, true));
+    assert_eq!(bench.client.await_fault(), (constant.address, [0, 1, 0]));
 
     let mut bench = Bench::new("gfx1032");
     bench.kernels = Kernels::load_with(&bench.client, without(SHARED, AllocFlags::EXECUTABLE));
     store_to(&bench, bench.out.address);
     assert_eq!(
-        bench.client.await_fault().0,
-        (bench.kernels.image.address + bench.kernels.entry("store")) & !0xFFF
+        bench.client.await_fault(),
+        ((bench.kernels.image.address + bench.kernels.entry("store")) & !0xFFF, [0, 0, 0])
     );
 }
 
@@ -55,7 +68,7 @@ fn a_signal_that_the_gpu_cannot_reach_faults() {
     let signal = bench.client.signal(1);
     bench.client.kfd.unmap(signal.handle, bench.client.id).unwrap();
     bench.queue.submit(marker(signal.address));
-    assert_eq!(bench.client.await_fault(), (signal.address, false));
+    assert_eq!(bench.client.await_fault(), (signal.address, UNMAPPED_LOAD));
 }
 
 #[test]
@@ -73,7 +86,9 @@ fn memory_taken_from_under_a_running_kernel_faults() {
         let bench = Bench::new("gfx1100");
         bench.start_spinning(Packet { grid_size_x: 640, ..bench.packet("spin", 0) });
         take_away(&bench.client, bench.out);
-        assert_eq!(bench.client.await_fault(), (bench.out.address, false));
+        // Some workgroups are loading from the page, and others have yet to store to it.
+        let (page, flags) = bench.client.await_fault();
+        assert!(page == bench.out.address && [UNMAPPED_LOAD, UNMAPPED_STORE].contains(&flags));
     }
 }
 
@@ -120,7 +135,7 @@ fn a_trap_handler_must_stay_mapped() {
     };
     bench.client.call(handler).unwrap();
     bench.queue.submit(bench.packet("trap", 0));
-    assert_eq!(bench.client.await_fault(), (0x7000_0000, false));
+    assert_eq!(bench.client.await_fault(), (0x7000_0000, UNMAPPED_LOAD));
 }
 
 #[test]
@@ -136,5 +151,5 @@ fn user_pages_that_were_unmapped_past_the_seam_fault() {
     // SAFETY: the page is this test's own.
     unsafe { libc::munmap(mapped, 4096) };
     store_to(&bench, ADDRESS);
-    assert_eq!(bench.client.await_fault(), (ADDRESS, false));
+    assert_eq!(bench.client.await_fault(), (ADDRESS, UNMAPPED_STORE));
 }

@@ -187,11 +187,23 @@ fn mistakes_are_violations() {
 
 #[test]
 fn a_copy_past_a_buffer_faults() {
-    let client = Client::new("gfx90a");
+    let client = Client::new("gfx906");
     let lonely = client.allocate_at(client.id, 0x1000_0000, 4096, VRAM).unwrap();
     client.kfd.map(lonely.handle, client.id).unwrap();
     Sdma::new(&client).submit(&[&copy(lonely.address + 4090, client.page().address, 7)]);
-    assert_eq!(client.await_fault(), (0x1000_1000, false));
+    assert_eq!(client.await_fault(), (0x1000_1000, UNMAPPED_STORE));
+}
+
+#[test]
+fn a_fault_says_which_end_of_a_copy_is_unmapped() {
+    const NOWHERE: u64 = 0x1000_0000;
+    for flags in [UNMAPPED_LOAD, UNMAPPED_STORE] {
+        let client = Client::new("gfx906");
+        let page = client.page().address;
+        let (to, from) = if flags == UNMAPPED_LOAD { (page, NOWHERE) } else { (NOWHERE, page) };
+        Sdma::new(&client).submit(&[&copy(to, from, 4)]);
+        assert_eq!(client.await_fault(), (NOWHERE, flags));
+    }
 }
 
 #[test]
