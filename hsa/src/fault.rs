@@ -3,6 +3,7 @@
 //! Waits for the lost work end only once a handler has returned, so that no thread runs on ahead of an abort.
 
 use std::sync::Weak;
+use std::time::Duration;
 
 use aqlrt::kfd_sys::ioctl::*;
 use aqlrt::{Fault, FaultKind};
@@ -10,7 +11,6 @@ use aqlrt::{Fault, FaultKind};
 use crate::ffi::{Address, Handle, given};
 use crate::queue::AnyQueue;
 use crate::runtime::Runtime;
-use crate::signal::abandon;
 use crate::status::{Result, Status, complain};
 
 const HSA_AMD_GPU_MEMORY_FAULT_EVENT: u32 = 0;
@@ -50,12 +50,10 @@ fn is_system_event(fault: &Fault) -> bool {
 
 fn event(agent: Handle, kind: &FaultKind) -> hsa_amd_event_t {
     let (event_type, virtual_address, fault_reason_mask) = match *kind {
-        FaultKind::PageFault { page, read_only } => {
-            let reason = if read_only {
-                HSA_AMD_MEMORY_FAULT_READ_ONLY
-            } else {
-                HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT
-            };
+        FaultKind::PageFault { page, is_write } => {
+            // The driver calls every store that faults read-only, and ROCr passes that on.
+            let reason = HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT
+                | if is_write { HSA_AMD_MEMORY_FAULT_READ_ONLY } else { 0 };
             (HSA_AMD_GPU_MEMORY_FAULT_EVENT, page, reason)
         }
         // In the union, the reset's type and cause lie where the address does.
@@ -83,30 +81,39 @@ pub fn on_loss(agent: Handle, fault: &Fault) {
         if handlers.iter().filter(|(handler, data)| handler(&event, *data) == Status::SUCCESS).count() == 0 {
             abort(fault);
         }
-        Runtime::pinned(|runtime| abandon_work(runtime, agent));
+        abandon_packets(agent);
+        abandon_copies();
     }
 }
 
-fn abandon_work(runtime: &Runtime, agent: Handle) {
-    for (_, entry) in runtime.queues.all() {
-        entry
-            .hardware()
-            .iter()
-            .filter(|own| own.agent == agent)
-            .for_each(|own| abandon(own.queue.completion_signals()));
+fn abandon_packets(agent: Handle) {
+    for (_, entry) in Runtime::pinned(|runtime| runtime.queues.all()).unwrap_or_default() {
+        entry.hardware().iter().filter(|own| own.agent == agent).for_each(|own| _ = own.queue.abandon_lost());
     }
-    let copy_queues = runtime.gpu(agent).into_iter().flat_map(|gpu| &gpu.copy_queues);
-    copy_queues.filter_map(|queue| queue.peek()).for_each(|queue| abandon(queue.completion_signals()));
+}
+
+/// Ends the waits for the copies that wait for lost work, however indirectly. It returns once the copies before
+/// those have finished.
+pub fn abandon_copies() {
+    let finds_any = |runtime: &Runtime| {
+        let queues = runtime.gpus().flat_map(|gpu| &gpu.copy_queues).filter_map(|queue| queue.peek());
+        queues.filter(|queue| matches!(queue.abandon_lost(), Ok(true))).count() > 0
+    };
+    while Runtime::pinned(finds_any) == Some(true) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub fn on_queue_fault(queue: &Weak<AnyQueue>, fault: &Fault, callback: QueueCallback, data: Address) {
     let Some(entry) = queue.upgrade().filter(|_| !is_system_event(fault)) else { return };
     let (Ok(own), Some(callback)) = (entry.hardware(), callback) else { abort(fault) };
     callback(queue_status(&fault.kind).because(fault), own.queue.descriptor(), data);
-    abandon(own.queue.completion_signals());
+    _ = own.queue.abandon_lost();
     if fault.device_lost {
-        Runtime::pinned(|runtime| abandon_work(runtime, own.agent));
+        abandon_packets(own.agent);
     }
+    drop(entry);
+    abandon_copies();
 }
 
 /// The statuses of ROCr's `AqlQueue::ExceptionHandler`.

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use aqlrt::hsa::{Exporter, Handlers, Signals};
+use aqlrt::hsa::{Handlers, Signals};
 use aqlrt::{Device, Error, System};
 
 use crate::agent::{Agent, GpuAgent};
@@ -29,7 +29,6 @@ pub struct Runtime {
     pub agents: Vec<Agent>,
     pub code: Code,
     pub memory: Memory,
-    pub exporter: Lazy<Exporter>,
     pub signal_groups: Table<Vec<Handle>>,
     pub event_handlers: Mutex<Vec<EventHandler>>,
     pub profiling: Profiling,
@@ -67,7 +66,6 @@ impl Runtime {
             agents,
             code: Code::new(),
             memory: Memory::default(),
-            exporter: Lazy::default(),
             signal_groups: Table::new(Status::INVALID_SIGNAL_GROUP),
             event_handlers: Mutex::default(),
             profiling: Profiling::default(),
@@ -127,7 +125,11 @@ export! {
             *starts -= 1;
             if *starts == 0 {
                 // SAFETY: the pointer is from `hsa_init`, and no other call is under way.
-                drop(unsafe { Box::from_raw(CURRENT.swap(ptr::null_mut(), Ordering::AcqRel)) });
+                let runtime = unsafe { Box::from_raw(CURRENT.swap(ptr::null_mut(), Ordering::AcqRel)) };
+                // The signals keep a GPU open for good, and with it whatever its heaps keep.
+                let devices: Vec<_> = runtime.gpus().filter_map(GpuAgent::open_device).cloned().collect();
+                drop(runtime);
+                devices.iter().for_each(|device| _ = device.trim());
             }
             Ok(())
         })

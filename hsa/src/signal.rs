@@ -55,12 +55,6 @@ pub fn checked(handle: Handle) -> Result<RawSignal<'static>> {
     installed().and_then(|signals| signals.get(handle)).ok_or(Status::INVALID_SIGNAL)
 }
 
-/// Ends the waits for those of these signals that have yet to reach 0.
-pub fn abandon(handles: aqlrt::Result<Vec<Handle>>) {
-    let signals = handles.into_iter().flatten().filter_map(|handle| checked(handle).ok());
-    signals.filter(|signal| signal.load() != 0).for_each(RawSignal::abandon);
-}
-
 fn condition(condition: u32, value: i64) -> Result<Condition> {
     match condition {
         HSA_SIGNAL_CONDITION_EQ => Ok(Condition::Equal(value)),
@@ -250,7 +244,11 @@ api!(
     fn hsa_signal_destroy(runtime: &Runtime, signal: Handle) -> Result {
         require(signal != 0)?;
         runtime.profiling.forget(signal);
-        installed().is_some_and(|signals| signals.destroy(signal)).then_some(()).ok_or(Status::INVALID_SIGNAL)
+        // SAFETY: HSA has the program vouch that it no longer uses the signal.
+        installed()
+            .is_some_and(|signals| unsafe { signals.destroy(signal) })
+            .then_some(())
+            .ok_or(Status::INVALID_SIGNAL)
     }
 
     fn hsa_amd_signal_value_pointer(_: &Runtime, signal: Handle, pointer: Out<*mut i64>) -> Result {

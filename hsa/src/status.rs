@@ -105,7 +105,7 @@ impl From<Error> for Status {
             Error::Load(loader::Error::UndefinedSymbol(_)) => Self::VARIABLE_UNDEFINED,
             Error::Load(loader::Error::NoMatchingImage { .. }) => Self::INCOMPATIBLE_ARGUMENTS,
             Error::Load(_) => Self::INVALID_CODE_OBJECT,
-            Error::InvalidArgument(_) => Self::INVALID_ARGUMENT,
+            Error::InvalidArgument(_) | Error::Unsupported(_) => Self::INVALID_ARGUMENT,
             Error::QueueDropped => Self::INVALID_QUEUE,
             Error::Fault(fault) => crate::fault::status_of_call(fault),
             Error::Launch { problem: LaunchError::ScratchRefused(_), .. }

@@ -207,7 +207,10 @@ impl Kfd {
     }
 
     /// `AMDKFD_IOC_FREE_MEMORY_OF_GPU`.
-    pub fn free(&self, handle: u64) -> Result {
+    ///
+    /// # Safety
+    /// The buffer is the caller's own. Its handle and its addresses can then come to stand for other memory.
+    pub unsafe fn free(&self, handle: u64) -> Result {
         self.call_plain(kfd_ioctl_free_memory_of_gpu_args { handle }).map(drop)
     }
 
@@ -221,7 +224,10 @@ impl Kfd {
     }
 
     /// `AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU`, for one GPU. It does not wait for running kernels.
-    pub fn unmap(&self, handle: u64, gpu_id: u32) -> Result {
+    ///
+    /// # Safety
+    /// The buffer is the caller's own. Other memory can then be mapped at its addresses.
+    pub unsafe fn unmap(&self, handle: u64, gpu_id: u32) -> Result {
         let device_ids_array_ptr = &raw const gpu_id as u64;
         let args =
             kfd_ioctl_unmap_memory_from_gpu_args { handle, device_ids_array_ptr, n_devices: 1, n_success: 0 };
@@ -242,30 +248,42 @@ impl Kfd {
     }
 
     /// `AMDKFD_IOC_DESTROY_QUEUE`. Running waves are dropped.
-    pub fn destroy_queue(&self, queue_id: u32) -> Result {
+    ///
+    /// # Safety
+    /// The queue is the caller's own. Its id and doorbell go to the next one, so nothing uses them any more.
+    pub unsafe fn destroy_queue(&self, queue_id: u32) -> Result {
         self.call_plain(kfd_ioctl_destroy_queue_args { queue_id, pad: 0 }).map(drop)
     }
 
     /// `AMDKFD_IOC_UPDATE_QUEUE`, with a percentage of 0: the queue's waves are saved and it runs no more.
-    pub fn suspend_queue(&self, queue: &kfd_ioctl_create_queue_args) -> Result {
-        self.update_queue(queue, 0, queue.queue_priority)
+    ///
+    /// # Safety
+    /// As for [`update_queue`](Self::update_queue).
+    pub unsafe fn suspend_queue(&self, queue: &kfd_ioctl_create_queue_args) -> Result {
+        // SAFETY: the caller vouches for the queue.
+        unsafe { self.update_queue(queue, 0, queue.queue_priority) }
     }
 
     /// `AMDKFD_IOC_UPDATE_QUEUE`, keeping the ring. The firmware reads the queue's descriptor anew.
-    pub fn update_queue(
+    ///
+    /// # Safety
+    /// `queue` is what [`create_queue`](Self::create_queue) returned for a queue that still exists, since the GPU
+    /// runs whatever the ring that it names holds. The memory that its packets use is still there.
+    pub unsafe fn update_queue(
         &self,
         queue: &kfd_ioctl_create_queue_args,
         percentage: u32,
         priority: u32,
     ) -> Result {
-        self.call_plain(kfd_ioctl_update_queue_args {
+        let args = kfd_ioctl_update_queue_args {
             ring_base_address: queue.ring_base_address,
             queue_id: queue.queue_id,
             ring_size: queue.ring_size,
             queue_percentage: percentage,
             queue_priority: priority,
-        })
-        .map(drop)
+        };
+        // SAFETY: the caller vouches for the ring.
+        unsafe { self.call(args) }.map(drop)
     }
 
     /// `AMDKFD_IOC_SET_CU_MASK`, with one bit for each compute unit.

@@ -10,29 +10,30 @@ use std::sync::Arc;
 use kfd_sys::topology::TopologyFiles;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
 
+use crate::base::sync::LOCKS_TAKEN;
 use crate::software::Machine;
 use crate::*;
 
 /// One thread's counts, which the GPU's and the monitor's threads cannot disturb.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Cost {
+struct Cost {
     system_calls: u32,
     allocations: u32,
-    pub locks: u32,
+    locks: u32,
 }
 
 thread_local!(static COST: Cell<Cost> = const { Cell::new(Cost { system_calls: 0, allocations: 0, locks: 0 }) });
 
-pub(crate) fn count(add: impl FnOnce(&mut Cost)) {
+fn count(add: impl FnOnce(&mut Cost)) {
     let mut cost = COST.get();
     add(&mut cost);
     COST.set(cost);
 }
 
 fn cost_of(work: impl FnOnce()) -> Cost {
-    COST.take();
+    _ = (COST.take(), LOCKS_TAKEN.take());
     work();
-    COST.take()
+    Cost { locks: LOCKS_TAKEN.get(), ..COST.take() }
 }
 
 struct Counted<T>(T);
@@ -90,8 +91,9 @@ fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
         let (ones, mut sum, grid) =
             (other.upload(&[1.0]).unwrap(), stream.zeros(1).unwrap(), Grid::items(1, 1).unwrap());
         other.close().unwrap();
-        let Cost { system_calls, allocations, locks } = cost_of(|| drop(gpu.stream()));
+        let Cost { system_calls, allocations, locks } = cost_of(|| drop(gpu.queue(64)));
         assert!(system_calls > 0 && allocations > 0 && locks > 0, "the counters count");
+        assert_eq!(cost_of(|| drop(gpu.stream())).system_calls, 0);
 
         let (args, mut graph) = (vadd.bind((&ones, &ones, &mut sum, 1)), Graph::new());
         (0..100).for_each(|_| _ = graph.push(&vadd, grid, args.clone()).unwrap());

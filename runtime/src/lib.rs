@@ -26,40 +26,28 @@
 //! The library does nothing before its first call. It never aborts, installs no signal handler, and prints
 //! only what kernels print. Diagnostics go through `tracing`.
 
-mod buffer;
-mod builtin;
-mod context;
+mod base;
 #[cfg(test)]
 mod cost_tests;
 mod device;
 mod driver;
-mod error;
-mod fault;
-mod fork;
 pub mod hsa;
-mod launch;
-mod module;
-mod monitor;
-mod queue;
-mod services;
 mod stream;
-mod sync;
 mod system;
+mod wait;
 
 pub use aqlrt_loader as loader;
 pub use bytemuck::{self, Pod};
 pub use kfd_sys;
 
-pub use self::buffer::{Access, Buffer, Memory, MemoryMut, OnDevice, OnHost, Pinned, View, ViewMut};
+pub use self::base::{Error, Fault, FaultKind, LaunchError, Result, Unfinished};
 pub use self::device::Device;
-pub use self::error::{Error, Result};
-pub use self::fault::{Fault, FaultKind};
-pub use self::launch::{
-    Address, Args, Argument, Arguments, Extent, Grid, In, LaunchError, Local, Out, Param, Signature,
-    TypedKernel,
+pub use self::hsa::queue::{Priority, QueueOptions};
+pub use self::stream::buffer::{Access, Buffer, Memory, MemoryMut, OnDevice, OnHost, Pinned, View, ViewMut};
+pub use self::stream::launch::{
+    Address, Args, Argument, Arguments, Extent, Grid, In, Local, Out, Param, Signature, TypedKernel,
 };
-pub use self::module::{Externals, Kernel, Module, Variable};
-pub use self::queue::{Priority, QueueOptions};
+pub use self::stream::module::{Externals, Kernel, Module, Variable};
 pub use self::stream::{
     Batch, Compute, CopyStream, Copying, Engine, Fence, FenceFuture, Graph, Node, Span, Stream,
 };

@@ -7,22 +7,38 @@ use std::task::{Wake, Waker};
 use loom::sync::Notify;
 use loom::thread;
 
-use self::ring::{Packet, Ring};
+use self::base::sync::{AtomicU64, Lock, Ordering};
+use self::ring::Ring;
 use self::sleepers::{Interest, Sleepers};
-use self::sync::{AtomicU64, Ordering};
 
-#[path = "../src/queue/ring.rs"]
+#[path = "../src/hsa/queue/ring.rs"]
 mod ring;
 #[allow(dead_code)]
-#[path = "../src/monitor/sleepers.rs"]
+#[path = "../src/wait/sleepers.rs"]
 mod sleepers;
 
-mod sync {
-    pub use loom::sync::Mutex;
-    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+mod base {
+    pub mod sync {
+        pub use loom::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering, fence};
+        pub use loom::thread::yield_now;
 
-    pub fn lock<T>(mutex: &Mutex<T>) -> loom::sync::MutexGuard<'_, T> {
-        mutex.lock().unwrap()
+        pub enum Rank {
+            Sleepers,
+            Usage,
+        }
+
+        #[derive(Default)]
+        pub struct Lock<T>(loom::sync::Mutex<T>);
+
+        impl<T> Lock<T> {
+            pub fn new(_: Rank, value: T) -> Self {
+                Self(loom::sync::Mutex::new(value))
+            }
+
+            pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
+                self.0.lock().unwrap()
+            }
+        }
     }
 }
 
@@ -60,7 +76,7 @@ impl Memory {
     }
 }
 
-fn packet(mark: u64) -> Packet {
+fn packet(mark: u64) -> kfd_sys::aql::RawPacket {
     [mark; 8]
 }
 
@@ -107,7 +123,7 @@ struct World {
     value: AtomicU64,
     interest: Interest,
     sleepers: Sleepers,
-    events: sync::Mutex<Events>,
+    events: Lock<Events>,
     event_fired: loom::sync::Condvar,
 }
 
@@ -129,7 +145,7 @@ impl Wake for Woken {
 
 impl World {
     fn fire(&self, set: impl FnOnce(&mut Events)) {
-        set(&mut sync::lock(&self.events));
+        set(&mut self.events.lock());
         self.event_fired.notify_all();
     }
 
@@ -137,7 +153,7 @@ impl World {
     fn monitor(&self) {
         loop {
             let listening = self.sleepers.sweep_for_monitor().listening;
-            let mut events = sync::lock(&self.events);
+            let mut events = self.events.lock();
             while !(std::mem::take(&mut events.service) | (listening && std::mem::take(&mut events.signal))) {
                 if events.stop {
                     return;

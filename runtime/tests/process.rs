@@ -89,7 +89,7 @@ fn a_trace_has_every_launch_and_copy_in_order() {
     });
     let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
-    let spans: Vec<_> = events.iter().filter(|event| event["ph"] == "X").skip(1).collect();
+    let spans: Vec<_> = events.iter().filter(|event| event["ph"] == "X").collect();
     let names: Vec<_> = spans.iter().map(|span| span["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["fill 4 bytes", "count", "count", "count", "copy 4 bytes"]);
     assert!(spans.iter().all(|span| span["tid"] == spans[0]["tid"] && span["dur"].as_f64().unwrap() >= 0.0));

@@ -34,7 +34,7 @@ typedef enum aqlrt_status {
   AQLRT_STATUS_NOT_FOUND = 5,
   // The arguments or the grid do not suit the kernel. The stream is still usable.
   AQLRT_STATUS_LAUNCH_REFUSED = 6,
-  // GPU or pinned memory, or the driver's queues, ran out.
+  // Memory or the driver's queues ran out, or the process is at a limit of the system.
   AQLRT_STATUS_OUT_OF_RESOURCES = 7,
   // The time ran out. The work goes on.
   AQLRT_STATUS_TIMEOUT = 8,
@@ -44,6 +44,8 @@ typedef enum aqlrt_status {
   AQLRT_STATUS_FORKED = 10,
   // Anything else, such as a driver call that failed.
   AQLRT_STATUS_OTHER = 11,
+  // The work, or work that it needs, was on a stream that was cancelled.
+  AQLRT_STATUS_CANCELLED = 12,
 } aqlrt_status;
 
 // How a parameter is passed.
@@ -247,7 +249,8 @@ enum aqlrt_status aqlrt_kernel_parameter(const struct aqlrt_kernel *kernel,
 void aqlrt_kernel_free(struct aqlrt_kernel *kernel);
 
 // Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
-// library. `data` is free again on return.
+// library. `data` is free again on return. If the code has constructors they run now, and its destructors
+// run when it is unloaded.
 enum aqlrt_status aqlrt_module_load(const struct aqlrt_device *device,
                                     const void *data,
                                     size_t size,
@@ -285,7 +288,7 @@ const char *aqlrt_last_error(void);
 // The library's version, such as "0.1.0".
 const char *aqlrt_version(void);
 
-// Makes a stream. It takes a hardware queue and tens of megabytes, so keep it.
+// Makes a stream. An idle one is cheap, and a program may have thousands.
 enum aqlrt_status aqlrt_stream_create(const struct aqlrt_device *device, struct aqlrt_stream **out);
 
 // Checks and queues a launch. `fence` may be NULL; then the call allocates nothing.
@@ -299,7 +302,7 @@ enum aqlrt_status aqlrt_stream_launch(struct aqlrt_stream *stream,
 // Gives the fence of all the stream's work so far.
 enum aqlrt_status aqlrt_stream_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
 
-// Makes the stream's later work wait, on the GPU, for a fence. Only work that shares no buffer needs this.
+// Makes the stream's later work wait for a fence. Only work that shares no buffer needs this.
 enum aqlrt_status aqlrt_stream_wait_for(struct aqlrt_stream *stream, const struct aqlrt_fence *fence);
 
 // Blocks until all the stream's work has finished.
@@ -311,6 +314,10 @@ void aqlrt_stream_free(struct aqlrt_stream *stream);
 // Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 only asks, and a negative
 // number such as AQLRT_FOREVER sets no limit.
 enum aqlrt_status aqlrt_fence_wait(const struct aqlrt_fence *fence, int64_t timeout_ns);
+
+// Ends whatever the fence's stream is running, an endless kernel too, and drops the rest of its work. The stream
+// takes no more. Any thread may call this, also while another waits for that stream.
+enum aqlrt_status aqlrt_fence_cancel_stream(const struct aqlrt_fence *fence);
 
 // Frees the handle.
 void aqlrt_fence_free(struct aqlrt_fence *fence);

@@ -17,7 +17,8 @@ pub struct aqlrt_module {
 }
 
 /// Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
-/// library. `data` is free again on return.
+/// library. `data` is free again on return. If the code has constructors they run now, and its destructors
+/// run when it is unloaded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_module_load(
     device: Option<&aqlrt_device>,
@@ -26,8 +27,9 @@ pub unsafe extern "C" fn aqlrt_module_load(
     out: Option<&mut MaybeUninit<Box<aqlrt_module>>>,
 ) -> aqlrt_status {
     let load = || {
-        // SAFETY: the crate's rule for pointers.
-        let module = required(device, "device")?.device.load(unsafe { bytes(data, size) }?)?;
+        let device = &required(device, "device")?.device;
+        // SAFETY: the crate's rule for pointers, and the caller vouches for the code as for a launch.
+        let module = unsafe { device.load_trusted(bytes(data, size)?, &aqlrt::Externals::new()) }?;
         Ok(Box::new(aqlrt_module { module, kernel_names: OnceLock::new() }))
     };
     guard(|| give(out, load))

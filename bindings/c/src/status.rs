@@ -26,7 +26,7 @@ pub enum aqlrt_status {
     NotFound = 5,
     /// The arguments or the grid do not suit the kernel. The stream is still usable.
     LaunchRefused = 6,
-    /// GPU or pinned memory, or the driver's queues, ran out.
+    /// Memory or the driver's queues ran out, or the process is at a limit of the system.
     OutOfResources = 7,
     /// The time ran out. The work goes on.
     Timeout = 8,
@@ -36,6 +36,8 @@ pub enum aqlrt_status {
     Forked = 10,
     /// Anything else, such as a driver call that failed.
     Other = 11,
+    /// The work, or work that it needs, was on a stream that was cancelled.
+    Cancelled = 12,
 }
 
 thread_local! {
@@ -88,9 +90,12 @@ fn classify(error: &Error) -> aqlrt_status {
         Error::Load(NotFound { .. } | Ambiguous { .. }) => aqlrt_status::NotFound,
         Error::Load(_) => aqlrt_status::BadCode,
         Error::Launch { .. } | Error::NoPeerAccess { .. } => aqlrt_status::LaunchRefused,
-        Error::OutOfMemory { .. } | Error::TooManyQueues { .. } => aqlrt_status::OutOfResources,
+        Error::OutOfMemory { .. } | Error::SystemLimit { .. } | Error::TooManyQueues { .. } => {
+            aqlrt_status::OutOfResources
+        }
         Error::Timeout(_) => aqlrt_status::Timeout,
         Error::Fault(_) => aqlrt_status::Fault,
+        Error::Cancelled => aqlrt_status::Cancelled,
         Error::Forked => aqlrt_status::Forked,
         _ => aqlrt_status::Other,
     }

@@ -45,7 +45,7 @@ impl aqlrt_grid {
     }
 }
 
-/// Makes a stream. It takes a hardware queue and tens of megabytes, so keep it.
+/// Makes a stream. An idle one is cheap, and a program may have thousands.
 #[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_stream_create(
     device: Option<&aqlrt_device>,
@@ -85,7 +85,7 @@ pub extern "C" fn aqlrt_stream_fence(
     guard(|| give(out, || Ok(Box::new(aqlrt_fence(required(stream, "stream")?.0.fence()?)))))
 }
 
-/// Makes the stream's later work wait, on the GPU, for a fence. Only work that shares no buffer needs this.
+/// Makes the stream's later work wait for a fence. Only work that shares no buffer needs this.
 #[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_stream_wait_for(
     stream: Option<&mut aqlrt_stream>,
@@ -114,10 +114,17 @@ pub extern "C" fn aqlrt_fence_wait(fence: Option<&aqlrt_fence>, timeout_ns: i64)
         let fence = &required(fence, "fence")?.0;
         match timeout_ns {
             ..0 => fence.wait(),
-            0 => fence.is_done()?.then_some(()).ok_or(Error::Timeout(Duration::ZERO)),
+            0 => fence.is_done()?.then_some(()).ok_or(Error::Timeout(Duration::ZERO.into())),
             _ => fence.wait_timeout(Duration::from_nanos(timeout_ns.unsigned_abs())),
         }
     })
+}
+
+/// Ends whatever the fence's stream is running, an endless kernel too, and drops the rest of its work. The stream
+/// takes no more. Any thread may call this, also while another waits for that stream.
+#[unsafe(no_mangle)]
+pub extern "C" fn aqlrt_fence_cancel_stream(fence: Option<&aqlrt_fence>) -> aqlrt_status {
+    guard(|| required(fence, "fence")?.0.cancel_stream())
 }
 
 /// Frees the handle.

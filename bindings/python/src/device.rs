@@ -39,7 +39,9 @@ impl Device {
     }
 
     fn load(&self, py: Python<'_>, code: &[u8]) -> PyResult<Module> {
-        py.detach(|| self.0.load(code)).map(Module).or_raise()
+        #[allow(unsafe_code)]
+        // SAFETY: the program vouches for its constructors, as it does for the kernels that it launches.
+        py.detach(|| unsafe { self.0.load_trusted(code, &aqlrt::Externals::new()) }).map(Module).or_raise()
     }
 
     fn stream(&self, py: Python<'_>) -> PyResult<Stream> {

@@ -4,6 +4,7 @@ use aqlrt::loader::Error::{Ambiguous, NotFound};
 use pyo3::exceptions::{PyTimeoutError, PyValueError};
 use pyo3::{PyErr, PyResult, import_exception};
 
+import_exception!(aqlrt.errors, CancelledError);
 import_exception!(aqlrt.errors, Error);
 import_exception!(aqlrt.errors, FaultError);
 import_exception!(aqlrt.errors, LaunchError);
@@ -27,6 +28,7 @@ impl<T> Raise<T> for aqlrt::Result<T> {
                 aqlrt::Error::Launch { .. } => LaunchError::new_err,
                 aqlrt::Error::OutOfMemory { .. } => OutOfMemoryError::new_err,
                 aqlrt::Error::Fault(_) => FaultError::new_err,
+                aqlrt::Error::Cancelled => CancelledError::new_err,
                 _ if error.is_no_gpu() => NoGpuError::new_err,
                 _ => Error::new_err,
             };

@@ -37,12 +37,21 @@ impl Fence {
         };
         let start = Instant::now();
         while !self.is_done()? {
-            let left = limit.checked_sub(start.elapsed()).ok_or(aqlrt::Error::Timeout(limit)).or_raise()?;
+            let left = limit.saturating_sub(start.elapsed());
             match py.detach(|| self.0.wait_timeout(left.min(SIGNAL_CHECK))) {
+                Err(aqlrt::Error::Timeout(mut unfinished)) if left <= SIGNAL_CHECK => {
+                    unfinished.waited = limit;
+                    return Err(aqlrt::Error::Timeout(unfinished)).or_raise();
+                }
                 Err(aqlrt::Error::Timeout(_)) => py.check_signals()?,
                 outcome => return outcome.or_raise(),
             }
         }
         Ok(())
+    }
+
+    /// Does what Stream.cancel does, also once the stream is gone.
+    fn cancel_stream(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.cancel_stream()).or_raise()
     }
 }

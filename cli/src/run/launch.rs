@@ -65,8 +65,8 @@ pub fn launch<'a>(
     #[allow(unsafe_code)]
     let fence = unsafe { stream.launch_dyn(kernel, grid, &args) }?;
     match timeout.map_or_else(|| fence.wait(), |timeout| fence.wait_timeout(timeout)) {
-        Err(aqlrt::Error::Timeout(time)) => {
-            bail!("the kernel has not finished after {time:?}; raise --timeout")
+        Err(aqlrt::Error::Timeout(unfinished)) => {
+            bail!("the kernel has not finished after {:?}; raise --timeout", unfinished.waited)
         }
         outcome => outcome?,
     }

@@ -66,10 +66,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Some(processor) => gpu.device.accepting(processor)?,
         None => gpu.device.clone(),
     };
-    let kernel = device
-        .load(input.bytes())
-        .and_then(|module| module.kernel(&arguments.kernel))
-        .with_context(file_name)?;
+    // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
+    #[allow(unsafe_code)]
+    let module = unsafe { device.load_trusted(input.bytes(), &aqlrt::Externals::new()) };
+    let kernel = module.and_then(|module| module.kernel(&arguments.kernel)).with_context(file_name)?;
     let grid = arguments.geometry.grid(kernel.info())?;
     let results = launch::launch(&device, &kernel, grid, &operands, arguments.timeout);
     gpu.check_contract()?;

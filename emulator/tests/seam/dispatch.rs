@@ -76,7 +76,7 @@ fn an_endless_kernel_starves_nobody_and_ends_with_its_queue() {
         .run(&bench.client, bench.kernels.packet("store", 1, bench.client.page(), [result.address, 3]));
     assert_eq!(result.read::<u32>(0), 3);
 
-    bench.client.kfd.destroy_queue(bench.queue.plan.args.queue_id).unwrap();
+    unsafe { bench.client.kfd.destroy_queue(bench.queue.plan.args.queue_id) }.unwrap();
     let instructions = bench.client.machine.counters().wave_instructions;
     bench.out.write(0, 1u32);
     pause();

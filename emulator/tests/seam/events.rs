@@ -23,7 +23,7 @@ fn the_event_page_is_given_once_and_never_freed() {
     assert_eq!(give(page).unwrap().event_slot_index, 1);
     assert_eq!(page.read::<u64>(0x7FF8), u64::MAX);
     assert_eq!(give(page), Err(Errno::EINVAL));
-    assert_eq!(client.kfd.free(page.handle).unwrap_err().errno, Errno::EPERM);
+    assert_eq!(unsafe { client.kfd.free(page.handle) }.unwrap_err().errno, Errno::EPERM);
 }
 
 #[test]

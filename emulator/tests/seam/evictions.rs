@@ -61,7 +61,7 @@ fn the_seed_and_the_work_decide_the_evictions() {
     let evictions = |options: &str| {
         let bench = Bench::new(&format!("gfx1100,threads=1,{options}"));
         bench.run(bench.kernels.packet("compute", 16, bench.client.page(), [bench.out.address, 10_000]));
-        bench.client.kfd.destroy_queue(bench.queue.plan.args.queue_id).unwrap();
+        unsafe { bench.client.kfd.destroy_queue(bench.queue.plan.args.queue_id) }.unwrap();
         bench.client.machine.counters().evictions
     };
     let by_seed = || [1, 2, 3, 4, 5, 6].map(|seed| evictions(&format!("evict-every=3,seed={seed}")));

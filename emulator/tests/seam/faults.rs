@@ -66,7 +66,7 @@ fn permissions_hold() {
 fn a_signal_that_the_gpu_cannot_reach_faults() {
     let bench = Bench::new("gfx1100");
     let signal = bench.client.signal(1);
-    bench.client.kfd.unmap(signal.handle, bench.client.id).unwrap();
+    unsafe { bench.client.kfd.unmap(signal.handle, bench.client.id) }.unwrap();
     bench.queue.submit(marker(signal.address));
     assert_eq!(bench.client.await_fault(), (signal.address, UNMAPPED_LOAD));
 }
@@ -75,8 +75,8 @@ fn a_signal_that_the_gpu_cannot_reach_faults() {
 fn memory_taken_from_under_a_running_kernel_faults() {
     let ways: [fn(&Client, Buffer); 3] = [
         |client, buffer| {
-            client.kfd.unmap(buffer.handle, client.id).unwrap();
-            client.kfd.free(buffer.handle).unwrap();
+            unsafe { client.kfd.unmap(buffer.handle, client.id) }.unwrap();
+            unsafe { client.kfd.free(buffer.handle) }.unwrap();
             client.munmap(buffer.address);
         },
         |client, buffer| client.munmap(buffer.address),

@@ -1,5 +1,5 @@
 //! Drives the emulator through the raw seam. Each rule that it enforces is broken here once.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 mod client;
 mod dispatch;

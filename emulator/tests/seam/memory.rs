@@ -47,7 +47,7 @@ fn vram_runs_out_and_comes_back() {
     assert_eq!(available, 56 << 20);
     let all = client.allocate(available, VRAM).unwrap();
     assert_eq!(client.allocate(4096, VRAM).unwrap_err(), Errno::ENOMEM);
-    client.kfd.free(all.handle).unwrap();
+    unsafe { client.kfd.free(all.handle) }.unwrap();
     assert_eq!(client.allocate(4096, VRAM).unwrap().handle, all.handle);
     assert_eq!(client.kfd.available_memory(client.id).unwrap(), 54 << 20);
 }
@@ -72,8 +72,8 @@ fn a_huge_buffer_has_only_the_pages_that_were_touched() {
 fn release_goes_unmap_then_free() {
     let client = Client::bound("gfx1100");
     let buffer = client.buffer(4096, GTT);
-    let unmap = || client.kfd.unmap(buffer.handle, client.id).map_err(|error| error.errno);
-    let free = || client.kfd.free(buffer.handle).map_err(|error| error.errno);
+    let unmap = || unsafe { client.kfd.unmap(buffer.handle, client.id) }.map_err(|error| error.errno);
+    let free = || unsafe { client.kfd.free(buffer.handle) }.map_err(|error| error.errno);
     assert_eq!(map(&client, buffer, 0), Ok(()));
     assert_eq!([free(), unmap(), unmap()], [Err(Errno::EBUSY), Ok(()), Err(Errno::EINVAL)]);
     buffer.write(0, 5u32);
@@ -99,7 +99,7 @@ fn a_failed_map_reports_its_progress_and_keeps_it() {
         client.kfd.os().ioctl(client.kfd.fd(), AMDKFD_IOC_MAP_MEMORY_TO_GPU, (&raw mut args).cast())
     };
     assert_eq!((result, args.n_success), (Err(Errno::EINVAL), 1));
-    assert_eq!(client.kfd.free(buffer.handle).unwrap_err().errno, Errno::EBUSY);
+    assert_eq!(unsafe { client.kfd.free(buffer.handle) }.unwrap_err().errno, Errno::EBUSY);
 }
 
 #[test]

@@ -82,12 +82,13 @@ fn a_queues_buffers_stay_mapped_until_it_is_destroyed() {
     let client = Client::new("gfx1100");
     let plan = Queue::new(&client).plan;
     let unmap_all = || {
-        [plan.ring, plan.descriptor, plan.save_area].map(|buffer| client.kfd.unmap(buffer.handle, client.id))
+        [plan.ring, plan.descriptor, plan.save_area]
+            .map(|buffer| unsafe { client.kfd.unmap(buffer.handle, client.id) })
     };
     assert!(unmap_all().iter().all(|result| result.unwrap_err().errno == Errno::EBUSY));
-    client.kfd.destroy_queue(plan.args.queue_id).unwrap();
+    unsafe { client.kfd.destroy_queue(plan.args.queue_id) }.unwrap();
     assert_eq!(unmap_all(), [Ok(()); 3]);
-    assert_eq!(client.kfd.destroy_queue(plan.args.queue_id).unwrap_err().errno, Errno::EINVAL);
+    assert_eq!(unsafe { client.kfd.destroy_queue(plan.args.queue_id) }.unwrap_err().errno, Errno::EINVAL);
     assert_eq!(client.call(kfd_ioctl_update_queue_args::default()), Err(Errno::EFAULT));
 }
 
@@ -97,7 +98,7 @@ fn a_gpu_has_127_queues_and_reuses_their_ids() {
     let args = Plan::new(&client).args;
     let made: Vec<_> = (0..127).map(|_| client.call(args).unwrap()).collect();
     assert_eq!(client.call(args), Err(Errno::ENOSPC));
-    client.kfd.destroy_queue(5).unwrap();
+    unsafe { client.kfd.destroy_queue(5) }.unwrap();
     assert_eq!(client.call(args), Ok(made[5]));
 }
 

@@ -43,7 +43,7 @@ fn closing_the_device_frees_nothing() {
     let mut client = Client::new("gfx1100");
     let buffer = client.page();
     client.kfd = Kfd::open(&(client.machine.clone() as Arc<dyn Os>)).unwrap();
-    assert_eq!(client.kfd.free(buffer.handle).unwrap_err().errno, Errno::EBUSY);
+    assert_eq!(unsafe { client.kfd.free(buffer.handle) }.unwrap_err().errno, Errno::EBUSY);
     assert_eq!(client.kfd.enable_runtime().unwrap_err().errno, Errno::EBUSY);
 }
 

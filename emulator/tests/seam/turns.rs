@@ -47,7 +47,9 @@ fn a_destroyed_or_suspended_queue_frees_its_slot_and_the_peak_stays() {
     let client = Client::new("gfx1201");
     let first = queues(&client, 4);
     first.iter().for_each(|queue| queue.run(&client, marker(0)));
-    first[..3].iter().for_each(|queue| client.kfd.destroy_queue(queue.plan.args.queue_id).unwrap());
+    first[..3]
+        .iter()
+        .for_each(|queue| unsafe { client.kfd.destroy_queue(queue.plan.args.queue_id) }.unwrap());
     Queue::new(&client).run(&client, marker(0));
     assert_eq!(client.machine.counters().peak_compute_queues, 4);
     first[3].set_percentage(&client, 0);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use aqlrt::hsa::{Grain, Image};
+use aqlrt::hsa::LoadedCode;
 use aqlrt::loader::CodeObject;
 
 use super::Source;
@@ -42,26 +42,26 @@ pub(super) struct Unit {
 }
 
 enum Content {
-    Code(Image, Arc<Source>),
+    Code(LoadedCode, Arc<Source>),
     Defined(Definition),
 }
 
 impl Unit {
-    pub fn code(&self) -> Option<(&Image, &Source)> {
+    pub fn code(&self) -> Option<(&LoadedCode, &Source)> {
         match &self.content {
-            Content::Code(image, source) => Some((image, source)),
+            Content::Code(code, source) => Some((code, source)),
             Content::Defined(_) => None,
         }
     }
 
     fn numbers(&self) -> std::ops::Range<usize> {
         self.first_number
-            ..self.first_number + self.code().map_or(1, |(image, _)| Symbol::count(image.exports()))
+            ..self.first_number + self.code().map_or(1, |(code, _)| Symbol::count(code.exports()))
     }
 
     fn symbol(&self, number: usize) -> Option<Symbol<'_>> {
         match &self.content {
-            Content::Code(image, _) => Symbol::of(image.exports(), number - self.first_number),
+            Content::Code(code, _) => Symbol::of(code.exports(), number - self.first_number),
             Content::Defined(definition) => {
                 (number == self.first_number).then_some(Symbol::Defined(definition))
             }
@@ -74,7 +74,7 @@ impl Unit {
 
     fn number_of(&self, name: &str) -> Option<usize> {
         match &self.content {
-            Content::Code(image, _) => Some(self.first_number + Symbol::number_of(image.exports(), name)?),
+            Content::Code(code, _) => Some(self.first_number + Symbol::number_of(code.exports(), name)?),
             Content::Defined(definition) => (definition.name == name).then_some(self.first_number),
         }
     }
@@ -89,7 +89,7 @@ impl Contents {
     fn symbol(&self, number: usize) -> Option<(Symbol<'_>, Handle, Address)> {
         let unit = self.units[..self.units.partition_point(|unit| unit.first_number <= number)].last()?;
         let symbol = unit.symbol(number)?;
-        Some((symbol, unit.agent, symbol.address(unit.code().map_or(0, |(image, _)| image.base()))))
+        Some((symbol, unit.agent, symbol.address(unit.code().map_or(0, |(code, _)| code.base()))))
     }
 
     fn check_open(&self) -> Result {
@@ -131,9 +131,9 @@ fn load(
                 .2,
         )
     };
-    let image = gpu.device()?.link(&source.bytes, gpu.heap(Grain::Coarse)?, resolve)?;
-    let (base, size) = (image.base(), image.bytes().len() as u64);
-    contents.add(agent, Content::Code(image, source))?;
+    let code = gpu.device()?.link(&source.bytes, resolve)?;
+    let (base, size) = (code.base(), code.bytes().len() as u64);
+    contents.add(agent, Content::Code(code, source))?;
     runtime.memory.add_code(base, size, agent);
     Ok(part(handle, contents.units.len() - 1))
 }
@@ -225,7 +225,7 @@ api!(
 
     fn hsa_executable_destroy(runtime: &Runtime, executable: Handle) -> Result {
         let units = std::mem::take(&mut runtime.code.executables.remove(executable)?.contents.lock().units);
-        units.iter().filter_map(Unit::code).for_each(|(image, _)| runtime.memory.remove_code(image.base()));
+        units.iter().filter_map(Unit::code).for_each(|(code, _)| runtime.memory.remove_code(code.base()));
         Ok(())
     }
 
@@ -269,9 +269,9 @@ api!(
         let found = runtime.code.executables.get(executable)?;
         let mut contents = found.contents.lock();
         contents.check_open()?;
-        for (image, _) in contents.units.iter().filter_map(Unit::code) {
+        for (code, _) in contents.units.iter().filter_map(Unit::code) {
             // SAFETY: HSA lets no kernel be launched before its executable is frozen.
-            unsafe { image.install() }?;
+            unsafe { code.install() }?;
         }
         contents.is_frozen = true;
         Ok(())

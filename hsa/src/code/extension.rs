@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use aqlrt::hsa::Image;
+use aqlrt::hsa::LoadedCode;
 
 use super::Source;
 use super::executable::Unit;
@@ -41,11 +41,11 @@ pub fn loader_extension() -> [*const (); 7] {
 }
 
 /// What `describe` says of each loaded code object, given its executable and agent too.
-fn loaded<T>(describe: impl Fn(Handle, Handle, &Image, &Source) -> Option<T>) -> Result<Vec<T>> {
+fn loaded<T>(describe: impl Fn(Handle, Handle, &LoadedCode, &Source) -> Option<T>) -> Result<Vec<T>> {
     let mut found = Vec::new();
     for (handle, executable) in Runtime::current()?.code.executables.all() {
         let describe =
-            |unit: &Unit| unit.code().and_then(|(image, source)| describe(handle, unit.agent, image, source));
+            |unit: &Unit| unit.code().and_then(|(code, source)| describe(handle, unit.agent, code, source));
         found.extend(executable.contents.lock().units.iter().filter_map(describe));
     }
     Ok(found)
@@ -53,11 +53,8 @@ fn loaded<T>(describe: impl Fn(Handle, Handle, &Image, &Source) -> Option<T>) ->
 
 /// The executable that holds an address of a GPU, and where the host's copy has that byte.
 fn locate(address: Address) -> Result<(Handle, *const u8)> {
-    let holders = loaded(|executable, _, image, _| {
-        Some((
-            executable,
-            std::ptr::from_ref(image.bytes().get(address.checked_sub(image.base())? as usize)?),
-        ))
+    let holders = loaded(|executable, _, code, _| {
+        Some((executable, std::ptr::from_ref(code.bytes().get(address.checked_sub(code.base())? as usize)?)))
     });
     given(holders?.pop())
 }
@@ -75,7 +72,7 @@ extern "C" fn query_segment_descriptors(
     count: Out<usize>,
 ) -> Status {
     guard(|| {
-        let all = loaded(|executable, agent, image, source| {
+        let all = loaded(|executable, agent, code, source| {
             Some(hsa_ven_amd_loader_segment_descriptor_t {
                 agent,
                 executable,
@@ -83,8 +80,8 @@ extern "C" fn query_segment_descriptors(
                 code_object_storage_base: source.bytes.as_ptr() as u64,
                 code_object_storage_size: source.bytes.len() as u64,
                 code_object_storage_offset: 0,
-                segment_base: image.base(),
-                segment_size: image.bytes().len() as u64,
+                segment_base: code.base(),
+                segment_size: code.bytes().len() as u64,
             })
         })?;
         require((count.get()? == 0) == descriptors.check().is_err())?;
@@ -126,7 +123,7 @@ extern "C" fn loaded_code_object_get_info(loaded: Handle, attribute: u32, value:
             runtime.code.executables.owner_of(loaded).ok_or(Status::INVALID_CODE_OBJECT)?;
         let contents = executable.contents.lock();
         let unit = contents.units.get(number).ok_or(Status::INVALID_CODE_OBJECT)?;
-        let (image, source) = unit.code().ok_or(Status::INVALID_CODE_OBJECT)?;
+        let (code, source) = unit.code().ok_or(Status::INVALID_CODE_OBJECT)?;
         answer!(attribute, value, {
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_EXECUTABLE = 1 => loaded - part(0, number),
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_KIND = 2 => HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_KIND_AGENT,
@@ -137,8 +134,8 @@ extern "C" fn loaded_code_object_get_info(loaded: Handle, attribute: u32, value:
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_CODE_OBJECT_STORAGE_MEMORY_SIZE = 6 => source.bytes.len(),
             // Code objects are linked at address 0.
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_DELTA = 8
-            | HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE = 9 => image.base(),
-            HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE = 10 => image.bytes().len(),
+            | HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_BASE = 9 => code.base(),
+            HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_LOAD_SIZE = 10 => code.bytes().len(),
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI_LENGTH = 11 => source.uri().len() as u32,
             HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_URI = 12 => Bytes(source.uri()),
         })

@@ -1,10 +1,9 @@
 //! Which agents may use an allocation.
 
-use aqlrt::hsa::RawMemory;
+use aqlrt::hsa::{Addressed, RawMemory};
 use aqlrt::kfd_sys::HUGE_PAGE_SIZE;
 
 use super::known::{Entry, Origin};
-use super::ranges::Range;
 use crate::ffi::{Address, Handle, In, require};
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};

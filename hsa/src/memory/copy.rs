@@ -2,10 +2,10 @@
 
 use std::slice;
 
-use aqlrt::hsa::{Condition, CopyEngine, CopyQueue, RawSignal, Rows};
+use aqlrt::hsa::{Addressed, Condition, CopyEngine, CopyQueue, RawSignal, Rows};
 
-use super::ranges::Range;
 use crate::agent::{Agent, GpuAgent};
+use crate::fault::abandon_copies;
 use crate::ffi::{Address, Handle, In, Out, given, require};
 use crate::runtime::Runtime;
 use crate::signal::{checked, wait_any};
@@ -17,8 +17,6 @@ const HSA_AMD_SDMA_ENGINE_1: u32 = 2;
 const HSA_WAIT_STATE_BLOCKED: u32 = 0;
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_DEVICE: u32 = 3;
-/// Two GPUs copy by way of the host in pieces of this size.
-const RELAY_BYTES: u64 = 16 << 20;
 
 c_struct! {
     hsa_dim3_t: 12 {
@@ -106,11 +104,7 @@ fn copy_now(runtime: &Runtime, to: Address, from: Address, bytes: u64) -> Result
                 gpu.device()?.read_raw(slice::from_raw_parts_mut(to as _, length), from)?
             }
             (Place::Vram(receiver), Place::Vram(sender)) => {
-                for offset in (0..bytes).step_by(RELAY_BYTES as usize) {
-                    let mut piece = vec![0; RELAY_BYTES.min(bytes - offset) as usize];
-                    sender.device()?.read_raw(&mut piece, from + offset)?;
-                    receiver.device()?.write_raw(to + offset, &piece)?;
-                }
+                receiver.device()?.copy_raw_from(to, (sender.device()?, from), bytes)?
             }
         }
     }
@@ -146,7 +140,8 @@ impl Ordering {
         match &agent.gpu {
             Some(gpu) => {
                 // SAFETY: the program vouches for the memory and the signals.
-                Ok(unsafe { gpu.copy_queue(route)?.copy(&mut copies, &self.after, self.done, is_timed) }?)
+                unsafe { gpu.copy_queue(route)?.copy(&mut copies, &self.after, self.done, is_timed) }?;
+                if self.done.is_lost() { spawn(abandon_copies) } else { Ok(()) }
             }
             None => self.copy_on_thread(runtime, first),
         }
@@ -163,7 +158,8 @@ impl Ordering {
                 wait_any(&[(signal, Condition::Equal(0))], u64::MAX, HSA_WAIT_STATE_BLOCKED).is_some()
             };
             if !self.after.iter().all(is_met) {
-                return self.done.abandon();
+                self.done.abandon();
+                return abandon_copies();
             }
             let start = now();
             // SAFETY: the program vouches for the memory.
@@ -171,9 +167,13 @@ impl Ordering {
             self.done.set_time_stamps(start, now());
             self.done.update(|value| value.fetch_sub(1, std::sync::atomic::Ordering::AcqRel));
         };
-        let spawned = std::thread::Builder::new().name("aqlrt-copy".into()).spawn(copy);
-        spawned.map(drop).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
+        spawn(copy)
     }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result {
+    let spawned = std::thread::Builder::new().name("aqlrt-copy".into()).spawn(work);
+    spawned.map(drop).map_err(|error| Status::OUT_OF_RESOURCES.because(error))
 }
 
 /// The agent that copies, and the queue that it takes unless told otherwise.

@@ -3,30 +3,27 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aqlrt::hsa::{Grain, RawMemory};
+use aqlrt::hsa::{AddressMap, Addressed, Grain, RawMemory};
 use aqlrt::kfd_sys::PAGE_SIZE;
 
-use super::ranges::{Range, Ranges};
+use super::exporter::Ticket;
 use crate::agent::{FIRST_HANDLE, GpuAgent};
 use crate::ffi::{Address, Handle};
-
-const SPARE_ENTRIES: usize = 8;
-const LARGEST_SPARE: u64 = 64 << 10;
 
 pub type FreeCallback = extern "C" fn(Address, Address);
 
 #[derive(Default)]
 pub struct Known {
     /// By the address that GPUs use.
-    pub entries: Ranges<Entry>,
+    pub entries: AddressMap<Entry>,
     /// By host address and size, which may overlap: where GPUs see a lock, and how often it was taken.
     pub locks: BTreeMap<(Address, u64), (Address, usize)>,
     /// The size of the longest lock that was not mapped in place. `entries` finds the others by host address.
     pub longest_moved_lock: u64,
     /// By allocation: each function to call when it is freed, with its two arguments.
     pub callbacks: BTreeMap<Address, Vec<(FreeCallback, Address, Address)>>,
-    /// The last small blocks of VRAM that were freed. Reusing one takes no lock but this table's.
-    spare: Vec<Entry>,
+    /// The allocations that other processes may ask for.
+    offers: BTreeMap<Ticket, Address>,
 }
 
 /// It holds only what most look-ups need, so that a table of thousands stays in the CPU's cache.
@@ -51,6 +48,7 @@ struct Rest {
     locked_pages: Vec<Arc<RawMemory>>,
     locked_at: Address,
     user_data: Address,
+    ticket: Option<Ticket>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +60,7 @@ pub enum Origin {
     Ipc,
 }
 
-impl Range for Entry {
+impl Addressed for Entry {
     #[inline]
     fn start(&self) -> u64 {
         self.address
@@ -123,34 +121,26 @@ impl Entry {
         let first_page = || self.rest.locked_pages.first().map(Arc::as_ref);
         gpu.handle == self.owner() || self.rest.memory.as_ref().or_else(first_page).is_some_and(is_mapped)
     }
-
-    #[inline]
-    fn renew(&mut self, size: u64) -> bool {
-        size <= LARGEST_SPARE && self.memory().is_some_and(|memory| memory.renew(size))
-    }
 }
 
 impl Known {
-    /// Keeps a freed entry if it can serve again. The caller drops the result, once the lock is released.
+    /// The caller drops it, once the lock is released.
     #[inline]
-    pub fn keep(&mut self, mut entry: Entry) -> Option<Entry> {
-        if !entry.renew(entry.size) {
-            return Some(entry);
-        }
-        let evicted = (self.spare.len() == SPARE_ENTRIES).then(|| self.spare.remove(0));
-        self.spare.push(entry);
-        evicted
+    pub fn remove(&mut self, address: Address, origin: Origin) -> Option<Entry> {
+        let entry = self.entries.remove_if(address, |entry| entry.origin == origin)?;
+        entry.rest.ticket.and_then(|ticket| self.offers.remove(&ticket));
+        Some(entry)
     }
 
-    /// Allocates what [`keep`](Self::keep) kept.
-    #[inline]
-    pub fn reuse(&mut self, owner: Handle, grain: Grain, size: u64) -> Option<Address> {
-        let fits = |entry: &mut Entry| (entry.owner(), entry.grain) == (owner, grain) && entry.renew(size);
-        let position = self.spare.iter_mut().rposition(fits)?;
-        let entry = Entry { size, has_user_data: false, ..self.spare.swap_remove(position) };
-        let address = entry.address;
-        self.entries.insert(entry);
-        Some(address)
+    /// The ticket for what starts at an address, which gets `unused` if it has none. It holds until that is freed.
+    pub fn offer(&mut self, address: Address, unused: Ticket) -> Option<Ticket> {
+        let ticket = *self.at(address)?.rest.ticket.get_or_insert(unused);
+        self.offers.insert(ticket, address);
+        Some(ticket)
+    }
+
+    pub fn offered(&mut self, ticket: Ticket) -> Option<&mut RawMemory> {
+        self.at(*self.offers.get(&ticket)?)?.memory()
     }
 
     /// What holds an address of GPUs or of the host, and how far into it that lies.

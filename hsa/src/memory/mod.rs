@@ -2,14 +2,17 @@
 
 mod access;
 mod copy;
+mod exporter;
 mod known;
 mod lock;
 mod pool;
-mod ranges;
 mod share;
+
+use std::sync::Arc;
 
 use aqlrt::hsa::{Grain, Heap};
 
+use self::exporter::Exporter;
 use self::known::{Entry, FreeCallback, Known, Origin};
 use self::lock::Edges;
 use self::pool::{Pool, global_flags};
@@ -39,7 +42,8 @@ c_struct! {
 
 #[derive(Default)]
 pub struct Memory {
-    known: Mutex<Known>,
+    exporter: Lazy<Exporter>,
+    known: Arc<Mutex<Known>>,
     /// Held while memory is locked or unlocked, and taken before `known`.
     edges: Mutex<Edges>,
     /// By grain, for the CPU alone and for every GPU too.
@@ -58,32 +62,26 @@ impl Memory {
 
     /// The caller drops it, once the lock is released.
     fn remove(&self, address: Address, origin: Origin) -> Option<Entry> {
-        self.known.lock().entries.remove_if(address, |entry| entry.origin == origin)
+        self.known.lock().remove(address, origin)
     }
 }
 
 #[inline]
 fn allocate(runtime: &Runtime, pool: Pool<'_>, size: u64, is_for_all: bool, address: Out<Address>) -> Result {
-    let (known, owner, grain) = (&runtime.memory.known, pool.owner.handle, pool.grain());
-    if let (Some(_), Ok(grain)) = (&pool.owner.gpu, grain)
-        && let Some(reused) = known.lock().reuse(owner, grain, size)
-    {
-        return address.set(reused);
-    }
-    let entry = Entry::new(pool.allocate(runtime, size, is_for_all)?, size, Origin::Allocated, owner, grain?);
+    let memory = pool.allocate(runtime, size, is_for_all)?;
+    let entry = Entry::new(memory, size, Origin::Allocated, pool.owner.handle, pool.grain()?);
     address.set(entry.address)?;
-    known.lock().entries.insert(entry);
+    runtime.memory.known.lock().entries.insert(entry);
     Ok(())
 }
 
 #[inline]
 fn free(runtime: &Runtime, address: Address) -> Result {
     let mut known = runtime.memory.known.lock();
-    let Some(entry) = known.entries.remove_if(address, |entry| entry.origin == Origin::Allocated) else {
+    let Some(_freed) = known.remove(address, Origin::Allocated) else {
         return if address == 0 { Ok(()) } else { Err(Status::INVALID_ALLOCATION) };
     };
     let callbacks = if known.callbacks.is_empty() { None } else { known.callbacks.remove(&address) };
-    let _freed = if callbacks.is_some() { Some(entry) } else { known.keep(entry) };
     drop(known);
     if let Some(callbacks) = callbacks {
         callbacks.into_iter().for_each(|(callback, address, data)| callback(address, data));

@@ -143,10 +143,7 @@ impl Pool<'_> {
         let Some(gpu) = &self.owner.gpu else {
             return Ok(runtime.host_heap(self.grain()?, is_for_all)?.allocate(size)?);
         };
-        let heap = gpu.heap(self.grain()?)?;
-        let trim_all =
-            || gpu.heaps.iter().filter_map(|heap| heap.peek()).filter(|heap| heap.trim()).count() > 0;
-        Ok(heap.allocate(size).or_else(|error| if trim_all() { heap.allocate(size) } else { Err(error) })?)
+        Ok(gpu.heap(self.grain()?)?.allocate(size)?)
     }
 
     fn size(self) -> u64 {

@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
 
-use aqlrt::hsa::{Exporter, Grain, RawMemory, Ticket};
+use aqlrt::hsa::{Grain, RawMemory};
 use aqlrt::kfd_sys::PAGE_SIZE;
 
+use super::exporter::{Exporter, Ticket};
 use super::{Entry, Origin};
 use crate::ffi::{Address, Handle, In, Out, given, require};
 use crate::runtime::Runtime;
@@ -91,8 +92,9 @@ api!(
         let entry = known
             .at(address)
             .filter(|entry| [entry.size, entry.size.next_multiple_of(PAGE_SIZE)].contains(&size));
-        let memory = given(entry.and_then(|entry| entry.memory()))?;
-        handle.set(runtime.exporter.get(|| Ok(Exporter::new()?))?.offer(memory)?.0)
+        given(entry.and_then(|entry| entry.memory()))?.export()?;
+        let exporter = runtime.memory.exporter.get(|| Exporter::new(&runtime.memory.known))?;
+        handle.set(given(known.offer(address, exporter.new_ticket()?))?.0)
     }
 
     fn hsa_amd_ipc_memory_attach(

@@ -1,19 +1,19 @@
-//! One buffer of the driver, mapped on GPUs and perhaps on the CPU.
+//! A range of addresses with a buffer object behind it, mapped on GPUs and perhaps on the CPU.
 #![allow(unsafe_code)]
 
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, MutexGuard};
 
 use kfd_sys::ioctl::AllocFlags;
 use kfd_sys::{CallError, Errno, HUGE_PAGE_SIZE, PAGE_SIZE};
 
-use super::mapping::{Atomic, Reservation};
-use super::registry::Record;
-use super::{Purpose, Registry, Vm, insist};
-use crate::sync::{Mutex, lock};
-use crate::{Error, Result};
+use super::memory::BufferObject;
+use super::range::{AddressRange, Atomic};
+use super::{Effort, Purpose, Vm};
+use crate::base::sync::Lock;
+use crate::base::{Error, Result, invalid, limits};
 
 /// No GPU has more addresses than this, and sums of smaller sizes cannot overflow.
 const MAX_SIZE: u64 = 1 << 47;
@@ -21,8 +21,6 @@ const MAX_SIZE: u64 = 1 << 47;
 /// Where memory lives and who shares it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// VRAM. The CPU never maps it, so a small BAR needs no other path and no write needs a flush.
-    Device,
     /// VRAM that no peer may map: a queue's end-of-pipe buffer.
     EndOfPipe,
     Scratch,
@@ -35,8 +33,8 @@ pub(crate) enum Kind {
     SaveArea,
     /// The driver keeps it until the process exits.
     EventPage,
-    /// Memory of the HSA level, with these flags. The CPU maps it if it can.
-    Raw(AllocFlags, Reach),
+    /// Users' memory, with these flags. The CPU maps it if it can.
+    User(AllocFlags, Reach),
 }
 
 /// Which GPUs map a new allocation.
@@ -51,29 +49,28 @@ pub(crate) enum Reach {
 impl Kind {
     /// The flags that ROCr gives each. Newer command processors fetch rings and kernargs only from
     /// executable memory, and gfx12 caches COHERENT memory unless it is UNCACHED too.
-    fn flags(self, large_bar: bool) -> AllocFlags {
+    fn flags(self) -> AllocFlags {
         use AllocFlags as F;
         let uncached = F::COHERENT | F::UNCACHED;
         F::WRITABLE
             | F::NO_SUBSTITUTE
             | match self {
-                Self::Device if large_bar => F::VRAM | F::EXECUTABLE | F::PUBLIC,
-                Self::Device | Self::EndOfPipe => F::VRAM | F::EXECUTABLE,
+                Self::EndOfPipe => F::VRAM | F::EXECUTABLE,
                 Self::Scratch => F::VRAM,
                 Self::Host | Self::SharedHost => F::USERPTR | F::EXECUTABLE | uncached,
                 Self::DriverHost | Self::EventPage => F::GTT | F::EXECUTABLE | uncached,
                 Self::SaveArea => F::USERPTR | F::EXECUTABLE | F::COHERENT,
-                Self::Raw(flags, _) => flags,
+                Self::User(flags, _) => flags,
             }
     }
 
     pub fn is_vram(self) -> bool {
-        self.flags(false).contains(AllocFlags::VRAM)
+        self.flags().contains(AllocFlags::VRAM)
     }
 
-    fn reach(self) -> Reach {
+    pub fn reach(self) -> Reach {
         match self {
-            Self::Raw(_, reach) => reach,
+            Self::User(_, reach) => reach,
             Self::SharedHost | Self::EventPage => Reach::Everybody,
             _ => Reach::Owner,
         }
@@ -84,70 +81,57 @@ impl Kind {
 pub(crate) struct Allocation {
     pub vm: Arc<Vm>,
     pub kind: Kind,
-    /// 0 once this value no longer answers for the buffer.
-    pub handle: u64,
-    range: Reservation,
+    range: AddressRange,
+    /// Nothing while it is being made, and once this value no longer answers for it.
+    object: Option<Arc<BufferObject>>,
     leak: AtomicBool,
     /// The owner of the process's own memory, if that is what this maps.
-    owner: Mutex<Option<Box<dyn Any + Send>>>,
+    pub owner: Lock<Option<Box<dyn Any + Send>>>,
 }
 
 impl Allocation {
+    /// Memory for the runtime's own use. If that runs short, it reclaims what it can without waiting.
+    pub fn internal(vm: &Arc<Vm>, kind: Kind, size: u64, what: &'static str) -> Result<Self> {
+        vm.obtain(kind, Effort::Queues, || Self::new(vm, kind, size, Purpose::Internal(what)))
+    }
+
     /// At least `size` bytes, in whole pages. Host memory starts out zeroed.
     pub fn new(vm: &Arc<Vm>, kind: Kind, size: u64, purpose: Purpose) -> Result<Self> {
-        let flags = kind.flags(vm.large_bar);
-        Self::make(vm, kind, size, purpose, |range| {
+        let flags = kind.flags();
+        Self::make(vm, kind, size, purpose, |allocation| {
             let mut host_address = 0;
             if flags.contains(AllocFlags::USERPTR) {
-                range.back(None)?;
-                host_address = range.address;
-                if matches!(kind, Kind::Raw(..)) && range.size >= HUGE_PAGE_SIZE {
-                    range.prefer_huge_pages();
+                allocation.range.back(None)?;
+                host_address = allocation.address();
+                if matches!(kind, Kind::User(..)) && allocation.size() >= HUGE_PAGE_SIZE {
+                    allocation.range.prefer_huge_pages();
                 }
             }
             // SAFETY: the only memory of the process that is handed over is the range's, which is
             // kept until the buffer is freed.
-            let made =
-                unsafe { vm.driver.kfd.allocate(vm.gpu_id, range.address, range.size, flags, host_address) }?;
+            let mmap_offset = unsafe { allocation.create_object(host_address) }?;
             let file = match kind {
-                Kind::DriverHost => Some(vm.render.fd()),
-                Kind::Raw(..) if flags.contains(AllocFlags::PUBLIC) => Some(vm.render.fd()),
-                Kind::Raw(..) if flags.contains(AllocFlags::MMIO_REMAP) => Some(vm.driver.kfd.fd()),
-                _ => None,
+                Kind::DriverHost => vm.render.fd(),
+                Kind::User(..) if flags.contains(AllocFlags::PUBLIC) => vm.render.fd(),
+                Kind::User(..) if flags.contains(AllocFlags::MMIO_REMAP) => vm.driver.kfd.fd(),
+                _ => return Ok(()),
             };
-            if let Some(file) = file {
-                range
-                    .back(Some((file, made.mmap_offset)))
-                    .inspect_err(|_| _ = insist(|| vm.driver.kfd.free(made.handle)))?;
-            }
-            Ok(made.handle)
+            allocation.range.back(Some((file, mmap_offset)))
         })
     }
 
-    /// Maps the pages under a vector, at an address of their own. The elements start at the returned offset.
-    pub fn register<T: Send + 'static>(vm: &Arc<Vm>, mut elements: Vec<T>) -> Result<(Self, u64)> {
-        let (start, bytes) = (elements.as_mut_ptr() as u64, size_of_val(&*elements) as u64);
-        let owner = Box::new(elements);
-        // SAFETY: the vector is kept until the buffer is freed.
-        let (allocation, offset) = unsafe { Self::over(vm, Kind::SharedHost, start, bytes) }?;
-        *lock(&allocation.owner) = Some(owner);
-        Ok((allocation, offset))
-    }
-
-    /// Maps the pages under the process's own memory, which starts at the returned offset. The first and last
-    /// page hold other data too, which only a kernel that breaks the contract of its launch would touch.
+    /// Maps the pages under the process's own memory, at an address of their own. The first and last page hold
+    /// other data too, which only a kernel that breaks the contract of its launch would touch.
     ///
     /// # Safety
     /// GPUs may write the memory until the allocation is dropped.
-    pub unsafe fn over(vm: &Arc<Vm>, kind: Kind, start: u64, bytes: u64) -> Result<(Self, u64)> {
-        let (offset, flags) = (start % PAGE_SIZE, kind.flags(false));
-        let allocation =
-            Self::make(vm, kind, offset.saturating_add(bytes), Purpose::Buffer(bytes), |range| {
-                // SAFETY: the caller vouches for the memory.
-                unsafe { vm.driver.kfd.allocate(vm.gpu_id, range.address, range.size, flags, start - offset) }
-                    .map(|made| made.handle)
-            })?;
-        Ok((allocation, offset))
+    pub unsafe fn over(vm: &Arc<Vm>, kind: Kind, start: u64, bytes: u64) -> Result<Self> {
+        let offset = start % PAGE_SIZE;
+        // SAFETY: the caller vouches for the memory.
+        let create = |allocation: &mut Self| unsafe { allocation.create_object(start - offset) }.map(drop);
+        vm.obtain(kind, Effort::Waiting, || {
+            Self::make(vm, kind, offset.saturating_add(bytes), Purpose::Buffer(bytes), create)
+        })
     }
 
     /// Maps whole pages of the process's own memory at their own address, unless an allocation has some of them.
@@ -155,24 +139,37 @@ impl Allocation {
     /// # Safety
     /// As for [`over`](Self::over).
     pub unsafe fn in_place(vm: &Arc<Vm>, kind: Kind, start: u64, size: u64) -> Result<Option<Self>> {
-        let kfd = &vm.driver.kfd;
-        // Held throughout, so that two threads cannot take the same addresses.
-        let registry = lock(&vm.driver.registry);
-        if start.saturating_add(size) > MAX_SIZE || registry.overlaps(start, size) {
+        if start.saturating_add(size) > MAX_SIZE {
             return Ok(None);
         }
         // SAFETY: the caller vouches for the memory.
-        let made = unsafe { kfd.allocate(vm.gpu_id, start, size, kind.flags(false), start) };
-        let range = Reservation::borrowed(kfd.os(), start, size);
-        let mapped =
-            made.and_then(|made| Self::map(vm, kind, made.handle, range, Purpose::Buffer(size), registry));
-        mapped.map(Some).map_err(|error| explain(error, vm, kind, size))
+        let create = |allocation: &mut Self| unsafe { allocation.create_object(start) }.map(drop);
+        vm.obtain(kind, Effort::Waiting, || {
+            let range = vm.driver.table.borrow(&vm.driver.kfd, start, size);
+            let made = range.map(|range| Self::fill(vm, kind, range, create)).transpose();
+            made.map_err(|error| explain(error, vm, kind, size))
+        })
     }
 
-    /// Maps a dma-buf of `size` bytes.
-    pub fn import(vm: &Arc<Vm>, dmabuf: BorrowedFd<'_>, size: u64) -> Result<Self> {
-        Self::make(vm, Kind::Device, size, Purpose::Buffer(size), |range| {
-            vm.driver.kfd.import_dmabuf(vm.gpu_id, range.address, dmabuf)
+    /// Maps a dma-buf of this GPU's memory.
+    pub fn import(vm: &Arc<Vm>, dmabuf: BorrowedFd<'_>) -> Result<Self> {
+        let info = vm.driver.kfd.dmabuf_info(dmabuf).map_err(|error| match error.errno {
+            Errno::EINVAL | Errno::EBADF => {
+                invalid!("the descriptor is not a dma-buf of an AMD GPU ({error})")
+            }
+            _ => error.into(),
+        })?;
+        if info.gpu_id != vm.gpu_id {
+            return Err(invalid!("the dma-buf is in another GPU's memory; import it on that device"));
+        }
+        let kind = Kind::User(AllocFlags::VRAM, Reach::Owner);
+        let create = |allocation: &mut Self| {
+            let handle = vm.driver.kfd.import_dmabuf(vm.gpu_id, allocation.address(), dmabuf)?;
+            allocation.object = Some(Arc::new(BufferObject::new(handle)));
+            Ok(())
+        };
+        vm.obtain(kind, Effort::Queues, || {
+            Self::make(vm, kind, info.size, Purpose::Buffer(info.size), create)
         })
     }
 
@@ -181,47 +178,57 @@ impl Allocation {
         kind: Kind,
         requested: u64,
         purpose: Purpose,
-        create: impl FnOnce(&mut Reservation) -> Result<u64, CallError>,
+        create: impl FnOnce(&mut Self) -> Result<(), CallError>,
     ) -> Result<Self> {
         if requested > MAX_SIZE {
             return Err(out_of_memory(vm, kind, requested));
         }
         let (driver, size) = (&vm.driver, requested.max(1).next_multiple_of(PAGE_SIZE));
         let alignment = if size >= HUGE_PAGE_SIZE { HUGE_PAGE_SIZE } else { PAGE_SIZE };
-        let reserved = lock(&driver.registry).reserve(&driver.kfd, size, alignment);
-        let mapped = reserved.and_then(|mut range| {
-            let handle = create(&mut range)?;
-            Self::map(vm, kind, handle, range, purpose, lock(&driver.registry))
-        });
-        mapped.map_err(|error| explain(error, vm, kind, requested))
+        let range = driver.table.reserve(&driver.kfd, size, alignment, purpose);
+        range
+            .and_then(|range| Self::fill(vm, kind, range, create))
+            .map_err(|error| explain(error, vm, kind, requested))
     }
 
-    /// Takes over a new buffer, registers it, and maps it on the GPUs that its kind names.
-    fn map(
+    /// Has `create` put a buffer object behind a range, and maps that on the GPUs that its kind names.
+    fn fill(
         vm: &Arc<Vm>,
         kind: Kind,
-        handle: u64,
-        range: Reservation,
-        purpose: Purpose,
-        mut registry: MutexGuard<'_, Registry>,
-    ) -> Result<Self, CallError> {
-        let Reservation { address, size, .. } = range;
-        tracing::trace!(?kind, address, size, "allocated");
-        let allocation =
-            Self { vm: Arc::clone(vm), kind, handle, range, leak: false.into(), owner: Mutex::new(None) };
-        let Registry { records, gpus, .. } = &mut *registry;
-        let everywhere = kind.reach() == Reach::Everybody;
-        let record = Record { handle, size, purpose, everywhere, mapped_on: Vec::new() };
-        let record = records.entry(address).insert_entry(record).into_mut();
-        let gpus = match kind.reach() {
-            Reach::Nobody => &[][..],
-            Reach::Owner => &[vm.gpu_id],
-            Reach::Everybody => gpus,
-        };
-        let mapped = gpus.iter().try_for_each(|&gpu_id| record.map_on(&vm.driver.kfd, gpu_id));
-        // Dropping the allocation takes the lock.
-        drop(registry);
-        mapped.map(|()| allocation)
+        range: AddressRange,
+        create: impl FnOnce(&mut Self) -> Result<(), CallError>,
+    ) -> Result<Self> {
+        tracing::trace!(?kind, range.address, range.size, "allocating");
+        let (object, leak, owner) = Default::default();
+        let mut allocation = Self { vm: Arc::clone(vm), kind, range, object, leak, owner };
+        create(&mut allocation)?;
+        match kind.reach() {
+            Reach::Nobody => {}
+            Reach::Owner => allocation.map_on(vm)?,
+            Reach::Everybody => vm.driver.everywhere.add(&vm.driver.kfd, allocation.object())?,
+        }
+        Ok(allocation)
+    }
+
+    /// Returns the offset at which the CPU can map the new object.
+    ///
+    /// # Safety
+    /// As for [`kfd_sys::Kfd::allocate`].
+    unsafe fn create_object(&mut self, host_address: u64) -> Result<u64, CallError> {
+        let (kfd, gpu_id) = (&self.vm.driver.kfd, self.vm.gpu_id);
+        // SAFETY: the caller vouches for the memory.
+        let made =
+            unsafe { kfd.allocate(gpu_id, self.address(), self.size(), self.kind.flags(), host_address) }?;
+        self.object = Some(Arc::new(BufferObject::new(made.handle)));
+        Ok(made.mmap_offset)
+    }
+
+    fn object(&self) -> &Arc<BufferObject> {
+        self.object.as_ref().expect("an allocation that is in use has its object")
+    }
+
+    pub(super) fn handle(&self) -> u64 {
+        self.object().handle
     }
 
     /// The address on every GPU that maps it.
@@ -241,40 +248,30 @@ impl Allocation {
         self.range.is_backed()
     }
 
-    /// Maps it on another GPU too.
-    pub fn map_on(&self, peer: &Vm) -> Result<(), CallError> {
-        self.with_record(|record| record.map_on(&peer.driver.kfd, peer.gpu_id))
+    /// Maps it on one more GPU.
+    pub fn map_on(&self, vm: &Vm) -> Result<(), CallError> {
+        self.object().map_on(&vm.driver.kfd, vm.gpu_id)
     }
 
     /// Maps it on these GPUs and unmaps it from all others.
     pub fn map_only_on(&self, gpu_ids: &[u32]) -> Result<(), CallError> {
-        let kfd = &self.vm.driver.kfd;
-        self.with_record(|record| {
-            record.everywhere = false;
-            gpu_ids.iter().try_for_each(|&gpu_id| record.map_on(kfd, gpu_id))?;
-            while let Some(position) = record.mapped_on.iter().position(|id| !gpu_ids.contains(id)) {
-                kfd.unmap(record.handle, record.mapped_on[position])?;
-                record.mapped_on.remove(position);
-            }
-            Ok(())
-        })
+        let (driver, object) = (&self.vm.driver, self.object());
+        driver.everywhere.remove(object);
+        gpu_ids.iter().try_for_each(|&gpu_id| object.map_on(&driver.kfd, gpu_id))?;
+        object.unmap_except_on(&driver.kfd, gpu_ids)
     }
 
     pub fn is_mapped_on(&self, vm: &Vm) -> bool {
-        self.with_record(|record| record.mapped_on.contains(&vm.gpu_id))
-    }
-
-    pub fn set_purpose(&self, purpose: Purpose) {
-        self.with_record(|record| record.purpose = purpose);
-    }
-
-    fn with_record<R>(&self, use_record: impl FnOnce(&mut Record) -> R) -> R {
-        let mut registry = lock(&self.vm.driver.registry);
-        use_record(registry.records.get_mut(&self.address()).expect("a live allocation is registered"))
+        self.object().is_mapped_on(vm.gpu_id)
     }
 
     pub fn export(&self) -> Result<OwnedFd> {
-        Ok(self.vm.driver.kfd.export_dmabuf(self.handle)?)
+        self.vm.driver.kfd.export_dmabuf(self.handle()).map_err(|error| match error.errno {
+            Errno::ENOTTY => Error::Unsupported(
+                "this driver cannot export memory; that takes KFD 1.12, in Linux 6.4 or later",
+            ),
+            _ => error.into(),
+        })
     }
 
     /// `count` atomics at `offset` of host memory.
@@ -314,35 +311,34 @@ impl Allocation {
 
     /// Keeps it mapped for as long as the driver is open, and returns its address.
     pub fn give_to_driver(mut self) -> u64 {
-        let (range, address) = (self.range.take(), self.address());
-        lock(&self.vm.driver.registry).permanent.push(range);
-        self.handle = 0;
-        address
+        self.vm.driver.table.keep(self.range.take());
+        self.object = None;
+        self.leak();
+        self.address()
     }
 
-    /// Frees it and returns the vector that was registered, unless a GPU may still reach that.
+    /// Frees it and returns its [`owner`](Self::owner), unless a GPU may still reach that one's memory.
     pub fn into_owner(mut self) -> Option<Box<dyn Any + Send>> {
-        self.release();
-        lock(&self.owner).take()
+        self.free_object();
+        self.owner.lock().take()
     }
 
-    fn release(&mut self) {
-        if std::mem::take(&mut self.handle) == 0 {
-            return;
-        }
-        let driver = &self.vm.driver;
-        let Some(record) = lock(&driver.registry).records.remove(&self.address()) else { return };
-        let free = || {
-            record
-                .mapped_on
-                .iter()
-                .try_for_each(|&gpu_id| insist(|| driver.kfd.unmap(record.handle, gpu_id)))?;
-            insist(|| driver.kfd.free(record.handle))
-        };
-        if *self.leak.get_mut() || free().is_err() {
+    /// If the driver does not confirm the end of the object, all that belongs to it is leaked.
+    fn free_object(&mut self) {
+        let (driver, Some(object)) = (&self.vm.driver, self.object.take()) else { return };
+        driver.everywhere.remove(&object);
+        if *self.leak.get_mut() || object.free(&driver.kfd).is_err() {
+            self.leak();
             self.range.leak();
-            std::mem::forget(lock(&self.owner).take());
+            std::mem::forget(self.owner.lock().take());
         }
+    }
+}
+
+impl Vm {
+    /// Makes an `attempt` to get memory of a kind, and reclaims with some effort if that runs short.
+    pub fn obtain<T>(&self, kind: Kind, effort: Effort, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.driver.supply.obtain(kind.is_vram().then_some(self), effort, attempt)
     }
 }
 
@@ -354,12 +350,22 @@ fn out_of_memory(vm: &Vm, kind: Kind, requested: u64) -> Error {
     }
 }
 
-fn explain(error: CallError, vm: &Vm, kind: Kind, requested: u64) -> Error {
-    if error.errno == Errno::ENOMEM { out_of_memory(vm, kind, requested) } else { error.into() }
+fn explain(error: Error, vm: &Vm, kind: Kind, requested: u64) -> Error {
+    match error {
+        Error::Call(CallError { errno: Errno::ENOMEM, .. }) => {
+            limits::reached().unwrap_or_else(|| out_of_memory(vm, kind, requested))
+        }
+        // That is what `madvise` says when it cannot split a mapping.
+        Error::Call(CallError { errno: Errno::EAGAIN, .. }) => limits::reached().unwrap_or(error),
+        other => other,
+    }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.release();
+        self.free_object();
+        if !*self.leak.get_mut() {
+            self.vm.driver.table.remove(self.address());
+        }
     }
 }

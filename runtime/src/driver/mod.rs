@@ -1,28 +1,38 @@
-//! The open driver, each GPU's address space, and the memory in them.
+//! The open driver: each GPU's address space, the memory in them, and events.
 
+mod address_map;
 mod allocation;
 mod doorbells;
-mod mapping;
-mod registry;
+mod events;
+mod memory;
+mod range;
+mod supply;
+mod table;
 mod vm;
 
 use kfd_sys::ioctl::kfd_process_device_apertures;
 use kfd_sys::{CallError, Errno, Kfd};
 
+pub use self::address_map::{AddressMap, Addressed};
 pub(crate) use self::allocation::{Allocation, Kind, Reach};
-pub(crate) use self::mapping::Reservation;
-pub(crate) use self::registry::{Purpose, Registry, Tripwire};
+pub(crate) use self::events::{Event, Events};
+use self::memory::Everywhere;
+pub(crate) use self::range::AddressRange;
+pub(crate) use self::supply::{Cache, Effort, IdleQueues, Supply};
+pub(crate) use self::table::{AddressTable, KernelNames, Purpose, Tripwire, display_name};
 pub(crate) use self::vm::Vm;
-use crate::sync::Mutex;
-use crate::{Error, Result};
+use crate::base::sync::Lock;
+use crate::base::{Error, Result};
 
 pub(crate) struct Driver {
     pub kfd: Kfd,
     pub minor_version: u32,
     apertures: Vec<kfd_process_device_apertures>,
-    pub registry: Mutex<Registry>,
+    pub table: AddressTable,
+    pub supply: Supply,
+    everywhere: Everywhere,
     /// The event page's address and the event that was made with it.
-    pub event_page: Mutex<Option<(u64, u32)>>,
+    event_page: Lock<Option<(u64, u32)>>,
 }
 
 impl Driver {
@@ -35,8 +45,10 @@ impl Driver {
             apertures: kfd.apertures(gpu_count)?,
             kfd,
             minor_version,
-            registry: Mutex::default(),
-            event_page: Mutex::default(),
+            table: AddressTable::default(),
+            supply: Supply::new(),
+            everywhere: Everywhere::new(),
+            event_page: Lock::default(),
         })
     }
 }

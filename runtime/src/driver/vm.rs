@@ -1,6 +1,6 @@
 //! This process's address space on one GPU.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use kfd_sys::topology::*;
@@ -8,9 +8,8 @@ use kfd_sys::{Errno, OpenFile};
 
 use super::doorbells::Doorbells;
 use super::{Driver, other_runtime_if};
-use crate::hsa::FaultHandler;
-use crate::sync::{AtomicU64, lock};
-use crate::{Error, Result};
+use crate::base::sync::AtomicU64;
+use crate::base::{Error, Result};
 
 pub(crate) struct Vm {
     pub driver: Arc<Driver>,
@@ -29,9 +28,8 @@ pub(crate) struct Vm {
     pub host_link: Option<Link>,
     /// Why the GPU runs nothing more for this process.
     pub lost: OnceLock<Error>,
-    pub on_loss: FaultHandler,
-    /// Whether a queue that is gone may have run code here.
-    pub has_run: AtomicBool,
+    /// How often it is open. While it is not, nothing is kept for reuse.
+    pub openings: AtomicUsize,
     doorbells: OnceLock<Doorbells>,
 }
 
@@ -66,19 +64,32 @@ impl Vm {
             scratch_aperture: (aperture.scratch_base >> 32) as u32,
             host_link: node.first_link(files),
             lost: OnceLock::new(),
-            on_loss: FaultHandler::default(),
-            has_run: false.into(),
+            openings: 0.into(),
             doorbells: OnceLock::new(),
         });
         driver.kfd.acquire_vm(vm.gpu_id, &vm.render).map_err(other_runtime_if(&[Errno::EBUSY]))?;
         driver.kfd.set_memory_policy(vm.gpu_id)?;
-        lock(&driver.registry).add_gpu(&driver.kfd, vm.gpu_id)?;
+        driver.everywhere.add_gpu(&driver.kfd, vm.gpu_id)?;
         Ok(vm)
     }
 
     #[inline]
     pub fn check(&self) -> Result<()> {
         self.lost.get().cloned().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.openings.load(Ordering::Acquire) > 0
+    }
+
+    pub fn has_pcie_atomics(&self) -> bool {
+        self.host_link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT == 0)
+    }
+
+    /// How many queues `pqm_create_queue` gives a process on this GPU.
+    pub fn queue_limit(&self) -> usize {
+        if self.gpu.gfx.is_multi_die_family() { 255 } else { 127 }
     }
 
     /// Whether the topology has a link over which this GPU reaches the other's VRAM.

@@ -3,14 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::base::sync::{Lock, Rank};
+use crate::base::{LeakInChild, Result};
 use crate::driver::Vm;
-use crate::fork::LeakInChild;
-use crate::sync::{Mutex, lock};
-use crate::{Device, Result};
 
 /// Turns one GPU's time stamps into nanoseconds of the host's `CLOCK_BOOTTIME`. It is most exact for those
 /// that were taken after it was made.
-pub struct Clock(LeakInChild<(Arc<Vm>, Mutex<[Sample; 2]>)>);
+pub struct Clock(LeakInChild<(Arc<Vm>, Lock<[Sample; 2]>)>);
 
 /// The GPU's clock and the host's at one moment.
 #[derive(Clone, Copy)]
@@ -35,22 +34,15 @@ impl Sample {
     }
 }
 
-impl Device {
-    /// A clock for this GPU's time stamps.
-    pub fn clock(&self) -> Result<Clock> {
-        Clock::of(&self.context()?.vm)
-    }
-}
-
 impl Clock {
     pub(crate) fn of(vm: &Arc<Vm>) -> Result<Self> {
-        Ok(Self(LeakInChild::new((Arc::clone(vm), Mutex::new([Sample::take(vm)?; 2])))))
+        Ok(Self(LeakInChild::new((Arc::clone(vm), Lock::new(Rank::Leaf, [Sample::take(vm)?; 2])))))
     }
 
     /// The times of a start and an end. It makes a system call if the end is later than any before it.
     pub fn span(&self, (start, end): (u64, u64)) -> Result<(u64, u64)> {
         let (vm, samples) = self.0.get()?;
-        let [first, latest] = &mut *lock(samples);
+        let [first, latest] = &mut *samples.lock();
         if end > latest.ticks || first.ticks == latest.ticks {
             *latest = Sample::take(vm)?;
         }

@@ -21,33 +21,30 @@
 //! ```
 //!
 //! What a C ABI needs is here too: [`Heap`]s of each kind of memory, [`RawSignal`]s that are named by number,
-//! [`Handlers`] on them, [`CopyQueue`]s that they order, and code that is loaded in stages as an [`Image`].
+//! [`Handlers`] on them, [`CopyQueue`]s that they order, and code that is loaded in stages as [`LoadedCode`].
 
+mod builtin;
+pub(crate) mod channel;
 mod clock;
-mod copy;
-mod device;
-mod handlers;
-mod heap;
-mod image;
-mod ipc;
-mod memory;
-mod packet;
-mod queue;
-mod raw_signal;
-mod signal;
+mod code;
+pub(crate) mod copy;
+mod faults;
+pub(crate) mod gpu;
+pub(crate) mod heap;
+pub(crate) mod queue;
+pub(crate) mod schedule;
+pub(crate) mod signal;
 
 pub use kfd_sys::aql::Scope;
 pub use kfd_sys::sdma::Rows;
 
 pub use self::clock::Clock;
+pub(crate) use self::code::Linked;
+pub use self::code::LoadedCode;
 pub use self::copy::{CopyEngine, CopyQueue};
-pub(crate) use self::handlers::FaultHandler;
-pub use self::handlers::Handlers;
-pub use self::heap::{Grain, Heap, MemoryKind};
-pub use self::image::Image;
-pub use self::ipc::{Exporter, Ticket};
-pub use self::memory::RawMemory;
-pub use self::packet::Packet;
-pub use self::queue::Queue;
-pub use self::raw_signal::{RawSignal, Signals, Wake};
-pub use self::signal::{Condition, Signal};
+pub use self::heap::{Grain, Heap, MemoryKind, RawMemory};
+pub use self::queue::{Packet, Queue};
+pub use self::signal::{Condition, Handlers, RawSignal, Signal, Signals, Wake};
+/// The table in which the C library finds the memory behind a pointer. It is no part of the API.
+#[doc(hidden)]
+pub use crate::driver::{AddressMap, Addressed};

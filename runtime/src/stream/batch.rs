@@ -1,18 +1,35 @@
 //! Several launches behind one doorbell.
 #![allow(unsafe_code)]
 
+use super::launch::{Args, Arguments, Grid, Payload, Typed, TypedKernel};
+use super::module::Kernel;
+use super::order::Grouping;
 use super::{Fence, Stream};
-use crate::launch::Typed;
-use crate::{Args, Arguments, Grid, Kernel, Result, TypedKernel};
+use crate::base::Result;
 
 /// Launches that reach the GPU together, with one doorbell and one completion signal. They run in order.
 ///
 /// Dropping a batch submits it. Until then, another stream or the host that needs what it writes gets
 /// [`Error::Unsubmitted`](crate::Error::Unsubmitted). A batch of over 2,048 launches goes in parts.
 #[derive(Debug)]
-pub struct Batch<'a>(pub(super) &'a mut Stream);
+pub struct Batch<'a> {
+    stream: &'a mut Stream,
+    launches: usize,
+}
 
-impl Batch<'_> {
+impl<'a> Batch<'a> {
+    pub(super) fn new(stream: &'a mut Stream) -> Self {
+        Self { stream, launches: 0 }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<()> {
+        let grouping = Grouping { position: Some(self.launches), ends: false };
+        self.stream.order.get_mut()?.launch(kernel, grid, arguments, grouping)?;
+        self.launches += 1;
+        Ok(())
+    }
+
     /// As [`Stream::launch`].
     ///
     /// # Safety
@@ -24,7 +41,7 @@ impl Batch<'_> {
         grid: Grid,
         arguments: impl Arguments<S>,
     ) -> Result<()> {
-        self.0.lane.get_mut()?.enqueue(kernel, &grid, &Typed::new(&arguments))
+        self.add(kernel, &grid, &Typed::new(&arguments))
     }
 
     /// As [`Stream::launch_dyn`].
@@ -33,19 +50,19 @@ impl Batch<'_> {
     /// As for [`Stream::launch_dyn`].
     #[inline]
     pub unsafe fn launch_dyn(&mut self, kernel: &Kernel, grid: Grid, args: &Args) -> Result<()> {
-        self.0.lane.get_mut()?.enqueue(kernel, &grid, args)
+        self.add(kernel, &grid, args)
     }
 
     /// Rings the doorbell.
     pub fn submit(self) -> Result<Fence> {
-        self.0.fence()
+        self.stream.fence()
     }
 }
 
 impl Drop for Batch<'_> {
     fn drop(&mut self) {
-        if let Ok(lane) = self.0.lane.get_mut() {
-            lane.flush();
+        if let Ok(order) = self.stream.order.get_mut() {
+            order.finish();
         }
     }
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::Timeline;
-use crate::Result;
-use crate::context::Context;
-use crate::fork::LeakInChild;
+use super::DeviceContext;
+use crate::base::{Error, LeakInChild, Result};
+use crate::hsa::schedule::{Point, Sleeper, Timeline};
 
-pub(super) struct Source {
-    pub timeline: Arc<Timeline>,
+struct Source {
+    timeline: Arc<Timeline>,
     /// Keeps the monitor thread running for whoever waits.
-    pub _context: Arc<Context>,
+    _context: Arc<DeviceContext>,
 }
 
 /// The end of one submission and of all earlier ones of its stream. Poll it, wait for it or `.await` it on
@@ -26,28 +25,39 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub(super) fn new(source: Source) -> Self {
+    pub(super) fn new(timeline: &Arc<Timeline>, context: &Arc<DeviceContext>) -> Self {
+        let source = Source { timeline: Arc::clone(timeline), _context: Arc::clone(context) };
         Self { source: Arc::new(LeakInChild::new(source)), sequence: 0 }
     }
 
-    pub(super) fn submission(&self) -> Result<(&Arc<Timeline>, u64)> {
-        Ok((&self.source.get()?.timeline, self.sequence))
+    fn timeline(&self) -> Result<&Arc<Timeline>> {
+        Ok(&self.source.get()?.timeline)
+    }
+
+    pub(super) fn point(&self) -> Result<Point> {
+        Ok(self.timeline()?.at(self.sequence))
     }
 
     /// Whether the work has finished, or why it never will. It makes no system call.
     pub fn is_done(&self) -> Result<bool> {
-        self.submission()?.0.poll(self.sequence)
+        self.timeline()?.poll(self.sequence)
     }
 
     /// Blocks until the work has finished. It spins for 100 µs and then sleeps.
     pub fn wait(&self) -> Result<()> {
-        self.submission()?.0.wait(self.sequence, None)
+        self.timeline()?.wait(self.sequence, None)
     }
 
-    /// As [`wait`](Self::wait), or fails with [`Error::Timeout`](crate::Error::Timeout), which cancels
-    /// nothing and frees nothing.
+    /// As [`wait`](Self::wait), or fails with [`Error::Timeout`], which names the kernel that is running. That
+    /// cancels nothing and frees nothing.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        self.submission()?.0.wait(self.sequence, Some(timeout))
+        self.timeline()?.wait(self.sequence, Some(timeout))
+    }
+
+    /// As [`Stream::cancel`](crate::Stream::cancel), from any thread, and also once the stream has been dropped.
+    pub fn cancel_stream(&self) -> Result<()> {
+        self.timeline()?.cancel(Error::Cancelled);
+        Ok(())
     }
 }
 
@@ -84,9 +94,9 @@ pub struct FenceFuture {
 }
 
 impl FenceFuture {
-    fn cancel(&mut self) {
-        if let (Some(key), Ok((timeline, _))) = (self.registration.take(), self.fence.submission()) {
-            timeline.monitor.sleepers.cancel(key);
+    fn unregister(&mut self) {
+        if let (Some(key), Ok(timeline)) = (self.registration.take(), self.fence.timeline()) {
+            timeline.station.scheduler.unwatch(timeline, (self.fence.sequence, key));
         }
     }
 }
@@ -95,17 +105,18 @@ impl Future for FenceFuture {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut std::task::Context<'_>) -> Poll<Result<()>> {
-        self.cancel();
-        let (timeline, sequence) = self.fence.submission()?;
-        let watched = Arc::clone(timeline);
-        self.registration =
-            timeline.monitor.notify(move || watched.is_settled(sequence), task.waker().clone());
-        if self.registration.is_some() { Poll::Pending } else { Poll::Ready(self.fence.wait()) }
+        self.unregister();
+        if self.fence.is_done()? {
+            return Poll::Ready(Ok(()));
+        }
+        let (point, sleeper) = (self.fence.point()?, Sleeper::Task(task.waker().clone()));
+        self.registration = Some(point.timeline.station.scheduler.lock().watch(&point, sleeper));
+        Poll::Pending
     }
 }
 
 impl Drop for FenceFuture {
     fn drop(&mut self) {
-        self.cancel();
+        self.unregister();
     }
 }

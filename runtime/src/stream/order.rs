@@ -1,219 +1,250 @@
-//! One stream's own bookkeeping: what its next submission waits for, and how wide its fences are.
+//! The inside of a stream: a timeline, whose work is ordered after the conflicting uses of its buffers.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use kfd_sys::Errno;
 use kfd_sys::aql::Scope;
 
-use super::timeline::{Cursor, DEPTH, Timeline};
-use crate::buffer::{Exposure, Region};
-use crate::error::invalid;
-use crate::{Access, Error, Result};
+use super::buffer::{Access, Exposure, Region};
+use super::profile::Profiler;
+use super::{DeviceContext, Fence};
+use crate::base::{Error, Result, invalid};
+use crate::hsa::channel::{AqlWriter, Footprint, Work};
+use crate::hsa::queue::QueueSetup;
+use crate::hsa::schedule::{Dependency, Needs, Point, Producer, ScratchNeed, Submission, Timeline};
 
-pub struct Order {
-    pub(super) timeline: Arc<Timeline>,
-    /// The number of the submission that is being written.
-    pub(super) open: u64,
-    open_start: Cursor,
-    retired: u64,
-    /// Everything before this is free again.
-    pub(super) freed: Cursor,
-    /// By timeline id: the last submission of each other stream that this one is already behind.
-    synced: Vec<u64>,
-    /// Unfinished submissions of other streams that the next packet must wait for.
-    pub(super) pending: Vec<(Arc<Timeline>, u64)>,
-    /// The fence that the next launch needs before it runs.
-    pub(super) acquire: Scope,
-    /// The fence that the open submission needs at its end.
-    pub(super) release: Scope,
-    /// Whether this stream's engine works outside its GPU's cache.
-    pub(super) bypasses_cache: bool,
+/// The memory that some work uses.
+pub(super) trait Uses {
+    fn each_region(&self, visit: impl FnMut(Region<'_>));
+
+    /// Whether it may touch memory that is not listed.
+    fn is_untracked(&self) -> bool {
+        false
+    }
+
+    fn try_each_region(&self, mut visit: impl FnMut(Region<'_>) -> Result<()>) -> Result<()> {
+        let mut outcome = Ok(());
+        self.each_region(|region| outcome = outcome.clone().and_then(|()| visit(region)));
+        outcome
+    }
+}
+
+impl Uses for [Region<'_>] {
+    fn each_region(&self, visit: impl FnMut(Region<'_>)) {
+        self.iter().copied().for_each(visit);
+    }
+}
+
+/// Where launches stand among others.
+#[derive(Clone, Copy)]
+pub(super) struct Grouping {
+    /// The position of the first in its batch or graph.
+    pub position: Option<usize>,
+    /// Whether they go to the GPU now, and not with later ones.
+    pub ends: bool,
+}
+
+impl Grouping {
+    pub const ALONE: Self = Self { position: None, ends: true };
+}
+
+pub(crate) struct Order {
+    producer: Producer,
+    pub(super) profiler: Option<Arc<Profiler>>,
+    /// The fence that the next command needs before it runs, whatever it uses.
+    acquire: Scope,
+    /// Whether its work may run on a copy engine, outside its GPU's cache.
+    bypasses_cache: bool,
+    /// Whether it submits the open batches that are in its way, having nobody to report them to.
+    pub(super) submits_batches: bool,
     /// The last submission that may write, or wait for writes, that no buffer has a record of.
     pub(super) last_untracked: u64,
+    /// The fence of its latest work, which can be lent without counting a reference.
+    pub(super) latest: Fence,
+    pub(super) context: Arc<DeviceContext>,
 }
 
 impl Order {
-    pub(super) fn new(timeline: Arc<Timeline>) -> Self {
-        let retired = timeline.retire();
-        Self {
-            open: retired + 1,
-            open_start: Cursor::default(),
-            retired,
-            freed: Cursor::default(),
-            synced: vec![0; 64],
-            pending: Vec::with_capacity(8),
+    pub fn new(context: &Arc<DeviceContext>, mut needs: Needs) -> Result<Self> {
+        let profiler = Profiler::new(context, needs.setup.profiling)?;
+        needs.setup = QueueSetup { profiling: profiler.is_some(), ..needs.setup };
+        let bypasses_cache = needs.prefers_sdma && context.station.has_sdma;
+        let producer = Producer::new(&context.station, needs);
+        Ok(Self {
+            latest: Fence::new(producer.timeline(), context),
+            producer,
+            profiler,
             acquire: Scope::System,
-            release: Scope::Agent,
-            bypasses_cache: false,
+            bypasses_cache,
+            submits_batches: false,
             last_untracked: 0,
-            timeline,
-        }
+            context: Arc::clone(context),
+        })
     }
 
-    /// Whether only this stream has ever seen a region, so that a launch needs no wait and no wider fence.
+    /// For work that the caller waits for at once.
+    pub fn urgent(context: &Arc<DeviceContext>) -> Result<Self> {
+        Self::new(context, Needs { is_urgent: true, ..Needs::default() })
+    }
+
     #[inline(always)]
-    pub(super) fn is_private(&self, region: Region<'_>) -> bool {
-        let block = region.lease.block();
-        block.usage.is_only_for(&self.timeline) && !block.is(Exposure::Shared)
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        self.producer.timeline()
     }
 
-    /// As [`record`](Self::record), for a private region.
+    /// Submits the open batch, and gives the fence of all the work so far.
+    pub fn finish(&mut self) -> &Fence {
+        self.latest.sequence = self.producer.flush();
+        &self.latest
+    }
+
+    /// The fences before and after some work, as far as they depend on who else sees its memory.
     #[inline(always)]
-    pub(super) fn record_private(&self, region: Region<'_>) {
-        let block = region.lease.block();
-        block.usage.record_at(0, self.open, region.access);
-        if region.access == Access::ReadWrite {
-            block.cached_only.store(true, Ordering::Relaxed);
-        }
+    fn fences(&self, uses: &(impl Uses + ?Sized)) -> (Scope, Scope) {
+        let (mut is_changed_outside, mut is_seen_outside) = (uses.is_untracked(), uses.is_untracked());
+        uses.each_region(
+            #[inline(always)]
+            |Region { lease, access, .. }| {
+                is_changed_outside |= lease.peek().is(Exposure::External);
+                is_seen_outside |= access == Access::ReadWrite && lease.peek().is(Exposure::Shared);
+            },
+        );
+        (
+            if is_changed_outside { Scope::System } else { self.acquire },
+            if is_seen_outside { Scope::System } else { Scope::Agent },
+        )
     }
 
-    /// Orders the next packet after the conflicting uses of a region.
-    pub(super) fn prepare(&mut self, region: Region<'_>) -> Result<()> {
-        let (block, own) = (region.lease.block(), &self.timeline.vm);
-        let is_remote = !Arc::ptr_eq(&block.allocation.vm, own);
-        if is_remote
-            && !block.usage.entries().any(|entry| Arc::ptr_eq(&entry.timeline.vm, own))
-            && !self.reaches(region)?
-        {
-            return Err(Error::NoPeerAccess { from: own.index, to: block.allocation.vm.index });
+    /// Has `write` put dispatches straight into the ring, the first behind the fence that it is given. It says whether
+    /// that was possible: there must be a queue with room and scratch, and nothing to wait for. It takes no lock.
+    #[inline(always)]
+    pub(super) fn write_directly(
+        &mut self,
+        uses: &impl Uses,
+        (footprint, wave_scratch): (Footprint, u64),
+        Grouping { position, ends }: Grouping,
+        write: impl FnOnce(&mut AqlWriter, Scope),
+    ) -> bool {
+        let Timeline { id, progress, channel, .. } = &**self.producer.timeline();
+        let Some(mut channel) = channel.enter() else { return false };
+        let mut is_permitted = true;
+        uses.each_region(
+            #[inline(always)]
+            |region| is_permitted &= region.lease.peek().usage.permits(*id, region.access),
+        );
+        if !is_permitted {
+            return false;
         }
-        if is_remote || self.bypasses_cache {
-            block.expose(Exposure::Shared);
-            if block.cached_only.load(Ordering::Relaxed) {
-                region.lease.context()?.helpers().relay(|lane| lane.write_back(region))?;
+        let (acquire, release) = self.fences(uses);
+        let Some(writer) = channel.launcher(progress, footprint, wave_scratch, (release, position)) else {
+            return false;
+        };
+        write(writer, acquire);
+        let sequence = channel.open();
+        uses.each_region(
+            #[inline(always)]
+            |Region { lease, access, .. }| {
+                lease.peek().usage.note(*id, sequence, access);
+                lease.peek().note_fence(access, release);
+            },
+        );
+        if ends {
+            channel.close(progress);
+        }
+        (self.acquire, self.latest.sequence) = (Scope::Agent, sequence);
+        if uses.is_untracked() {
+            self.last_untracked = sequence;
+        }
+        true
+    }
+
+    /// Submits work after the conflicting uses of its memory, and widens its fences as those demand. A refusal leaves
+    /// the stream as it was.
+    pub(super) fn submit(
+        &mut self,
+        mut submission: Submission,
+        uses: &(impl Uses + ?Sized),
+        scratch: Option<ScratchNeed<'_>>,
+        ends: bool,
+    ) -> Result<Point> {
+        let (timeline, own) = (self.producer.timeline(), &self.context.vm);
+        uses.try_each_region(|region| {
+            let resource = region.lease.get()?;
+            let refusal = || Error::NoPeerAccess { from: own.index, to: resource.context.vm.index };
+            resource.reach_from(own)?.then_some(()).ok_or_else(refusal)
+        })?;
+
+        // Nothing from here on blocks, so no other stream's use can come between finding the conflicts and noting these.
+        let mut schedule = self.producer.prepare(&submission, scratch)?;
+        let dependencies = &mut submission.dependencies;
+        uses.each_region(|region| {
+            dependencies.extend(region.lease.peek().usage.contest(timeline, region.access))
+        });
+        for Dependency { point, is_needed } in &*dependencies {
+            if self.submits_batches {
+                schedule.submit_up_to(point);
+            }
+            match point.check() {
+                Err(error) if *is_needed => return Err(error),
+                _ if point.is_unsubmitted() => return Err(Error::Unsubmitted),
+                _ => {}
             }
         }
-        for entry in block.usage.entries() {
-            self.follow(entry.timeline, entry.conflict(region.access))?;
+        uses.each_region(|region| {
+            let resource = region.lease.peek();
+            if self.bypasses_cache || !Arc::ptr_eq(&resource.context.vm, own) {
+                resource.expose(Exposure::Shared);
+                dependencies.extend(
+                    resource.leave_cache(&mut schedule).map(|point| Dependency { point, is_needed: true }),
+                );
+            }
+        });
+
+        // What another stream wrote may have come from outside this GPU's caches.
+        let ((acquire, release), work) = (self.fences(uses), &mut submission.work);
+        let is_stale =
+            acquire == Scope::System || self.bypasses_cache || dependencies.iter().any(|each| each.is_needed);
+        if is_stale {
+            work.acquire_from_system();
         }
-        Ok(())
+        work.release = work.release.max(release);
+        let (release, is_still_stale) = (work.release, is_stale && work.steps() == 0);
+        let point = timeline.at(schedule.accept(timeline, submission, ends));
+        uses.each_region(|Region { lease, access, .. }| {
+            lease.peek().usage.admit(&point, access);
+            lease.peek().note_fence(access, release);
+        });
+        drop(schedule);
+
+        self.acquire = if is_still_stale { Scope::System } else { Scope::Agent };
+        self.latest.sequence = point.sequence;
+        if uses.is_untracked() {
+            self.last_untracked = point.sequence;
+        }
+        Ok(point)
     }
 
-    /// Whether this stream's GPU can use a region, which is mapped on it if need be.
-    pub(super) fn reaches(&self, region: Region<'_>) -> Result<bool> {
-        let (owner, own) = (&region.lease.context()?.vm, &self.timeline.vm);
-        let allocation = &region.lease.block().allocation;
-        if !Arc::ptr_eq(&owner.driver, &own.driver) {
-            return Err(invalid!(
-                "the buffer is of another system than the stream; make both from one device"
-            ));
-        }
-        if Arc::ptr_eq(owner, own) || !allocation.kind.is_vram() || allocation.is_mapped_on(own) {
-            return Ok(true);
-        }
-        if !own.is_linked_to(owner)? {
-            return Ok(false);
-        }
-        match allocation.map_on(own) {
-            Err(error) if error.errno == Errno::EINVAL => Ok(false),
-            result => Ok(result.map(|()| true)?),
-        }
+    /// Work that gets a span of its own if the stream is profiled.
+    pub(super) fn timed(&self, work: Work, name: impl FnOnce() -> String) -> Submission {
+        let take_times = self.profiler.as_ref().map(|profiler| profiler.span_of(self.timeline(), name()));
+        Submission { take_times, ..Submission::new(work) }
     }
 
-    /// Orders the next packet after a submission of any stream.
-    #[inline]
-    pub(super) fn follow(&mut self, other: &Arc<Timeline>, sequence: u64) -> Result<()> {
-        if Arc::ptr_eq(other, &self.timeline) || sequence <= self.synced.get(other.id).copied().unwrap_or(0) {
-            return Ok(());
-        }
-        let failure = other.check();
-        if other.is_done(sequence) {
-            self.note_synced(other, sequence);
-            return Ok(());
-        }
-        failure?;
-        if sequence > other.submitted() {
-            return Err(Error::Unsubmitted);
-        }
-        match self.pending.iter_mut().find(|(known, _)| Arc::ptr_eq(known, other)) {
-            Some((_, known)) => *known = sequence.max(*known),
-            None => self.pending.push((Arc::clone(other), sequence)),
-        }
-        Ok(())
+    /// Orders the stream's later work after a point, and after the conflicting uses of some memory.
+    pub(super) fn follow(&mut self, point: Option<Point>, regions: &[Region<'_>]) -> Result<Point> {
+        self.submit(Submission::new(Work::new(Scope::Agent, Scope::Agent)).after(point), regions, None, true)
     }
 
-    /// What the other stream wrote may have come from outside this GPU's caches.
-    pub(super) fn note_synced(&mut self, other: &Timeline, sequence: u64) {
-        if self.synced.len() <= other.id {
-            self.synced.resize(other.id + 1, 0);
+    /// Orders the stream's later work after a fence.
+    pub(super) fn wait_for(&mut self, fence: &Fence) -> Result<()> {
+        let point = fence.point()?;
+        if !Arc::ptr_eq(&point.timeline.vm().driver, &self.context.vm.driver) {
+            return Err(invalid!("the fence is of another system than the stream; wait on the host"));
         }
-        self.synced[other.id] = sequence.max(self.synced[other.id]);
+        self.timeline().check()?;
+        if point.timeline.id != self.timeline().id && !point.is_forgettable() {
+            self.last_untracked = self.follow(Some(point), &[])?.sequence;
+        }
         self.acquire = Scope::System;
-    }
-
-    /// Notes that the open submission uses a region, and widens the fences if others see it.
-    #[inline]
-    pub(super) fn record(&mut self, region: Region<'_>) {
-        let block = region.lease.block();
-        block.usage.record(&self.timeline, self.open, region.access);
-        if region.access == Access::ReadWrite {
-            if block.is(Exposure::Shared) {
-                self.release = Scope::System;
-            }
-            block.cached_only.store(self.release != Scope::System, Ordering::Relaxed);
-        }
-        if block.is(Exposure::External) {
-            self.acquire = Scope::System;
-        }
-    }
-
-    /// For a launch that may touch any memory.
-    #[inline]
-    pub(super) fn widen_fences(&mut self) {
-        (self.acquire, self.release, self.last_untracked) = (Scope::System, Scope::System, self.open);
-    }
-
-    /// Whether the open submission has a signal to end with.
-    #[inline]
-    pub(super) fn has_signal(&self) -> bool {
-        self.free_signals() > 0 && !self.timeline.is_named(self.open)
-    }
-
-    /// How many submissions can be made before one must be retired.
-    #[inline]
-    pub(super) fn free_signals(&self) -> u64 {
-        self.retired + DEPTH + 1 - self.open
-    }
-
-    /// Frees what has finished, and says whether that changed anything.
-    pub(super) fn retire(&mut self) -> Result<bool> {
-        let before = std::mem::replace(&mut self.retired, self.timeline.retire());
-        let oldest = self.retired + 1;
-        self.freed = if oldest < self.open { self.timeline.start(oldest) } else { self.open_start };
-        let must_renew = self.free_signals() > 0 && self.timeline.is_named(self.open);
-        if must_renew {
-            self.timeline.renew(self.open)?;
-        }
-        Ok(must_renew || self.retired != before)
-    }
-
-    /// Blocks until the oldest submission finishes. With none, only the GPU's read pointer is behind.
-    pub(super) fn wait_for_progress(&self) -> Result<()> {
-        if self.retired + 1 < self.open {
-            return self.timeline.wait(self.retired + 1, None);
-        }
-        std::thread::sleep(std::time::Duration::from_micros(20));
-        self.timeline.check()
-    }
-
-    /// The signal with which the open submission must end.
-    #[inline]
-    pub(super) fn signal(&self) -> u64 {
-        self.timeline.signal_address(self.open)
-    }
-
-    /// Closes the open submission at `end`. The doorbell comes next.
-    #[inline]
-    pub(super) fn close(&mut self, end: Cursor) {
-        self.timeline.submit(self.open, std::mem::replace(&mut self.open_start, end));
-        self.open += 1;
-        self.release = Scope::Agent;
-    }
-
-    /// Where the open submission starts in the packet ring.
-    #[inline]
-    pub(super) fn open_start(&self) -> u64 {
-        self.open_start.packets
+        Ok(())
     }
 }

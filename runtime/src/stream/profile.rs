@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Timeline, Trace};
-use crate::Result;
-use crate::context::Context;
+use super::{DeviceContext, Trace};
+use crate::base::Result;
+use crate::base::sync::Lock;
 use crate::hsa::Clock;
-use crate::sync::{Mutex, lock};
+use crate::hsa::schedule::{TakeTimes, Timeline};
 
 /// When one launch or copy ran, in nanoseconds of the host's `CLOCK_BOOTTIME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,38 +23,32 @@ pub struct Span {
 pub(crate) struct Profiler {
     clock: Clock,
     /// The spans that the user has yet to take, if they asked for them.
-    pub spans: Option<Mutex<Vec<Span>>>,
+    pub spans: Option<Lock<Vec<Span>>>,
     trace: Option<Arc<Trace>>,
 }
 
 impl Profiler {
-    pub(super) fn new(context: &Context, keep_spans: bool) -> Result<Option<Arc<Self>>> {
-        if !keep_spans && context.trace.is_none() {
+    pub(super) fn new(context: &DeviceContext, keep_spans: bool) -> Result<Option<Arc<Self>>> {
+        if !keep_spans && context.services.trace.is_none() {
             return Ok(None);
         }
         Ok(Some(Arc::new(Self {
             clock: Clock::of(&context.vm)?,
-            spans: keep_spans.then(Mutex::default),
-            trace: context.trace.clone(),
+            spans: keep_spans.then(Lock::default),
+            trace: context.services.trace.clone(),
         })))
     }
 
-    #[cold]
-    pub(super) fn collect_after(self: &Arc<Self>, timeline: &Timeline, sequence: u64, name: String) {
-        let profiler = Arc::clone(self);
-        let collect = move |timeline: &Timeline, finished: bool| {
-            if finished && let Err(error) = profiler.collect(timeline, sequence, name) {
-                tracing::warn!(%error, "a time stamp is lost");
+    /// What makes a span of a submission's time stamps.
+    pub(super) fn span_of(self: &Arc<Self>, timeline: &Timeline, name: String) -> TakeTimes {
+        let (profiler, gpu, stream) = (Arc::clone(self), timeline.vm().index, timeline.id as usize);
+        Box::new(move |stamps| match profiler.clock.span(stamps) {
+            Ok((start, end)) => {
+                let span = Span { name, start, end };
+                profiler.trace.iter().for_each(|trace| trace.add(gpu, stream, &span));
+                profiler.spans.iter().for_each(|spans| spans.lock().push(span.clone()));
             }
-        };
-        timeline.after(sequence, Box::new(collect));
-    }
-
-    fn collect(&self, timeline: &Timeline, sequence: u64, name: String) -> Result<()> {
-        let (start, end) = self.clock.span(timeline.time_stamps(sequence))?;
-        let span = Span { name, start, end };
-        self.trace.iter().for_each(|trace| trace.add(timeline.vm.index, timeline.id, &span));
-        self.spans.iter().for_each(|spans| lock(spans).push(span.clone()));
-        Ok(())
+            Err(error) => tracing::warn!(%error, "a time stamp is lost"),
+        })
     }
 }

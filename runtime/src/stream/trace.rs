@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Span;
-use crate::sync::{Mutex, lock};
-use crate::{Error, Result};
+use crate::base::sync::{Lock, Rank};
+use crate::base::{Error, Result};
 
 const CLOSING: &str = "\n]}\n";
 
 /// The file is whole JSON after every event, so a program that crashes leaves a usable trace.
-pub(crate) struct Trace(Mutex<State>);
+pub(crate) struct Trace(Lock<State>);
 
 struct State {
     file: File,
@@ -23,8 +23,8 @@ struct State {
 impl Trace {
     /// The process's one trace at a path, which the first use empties.
     pub fn shared(path: &Path) -> Result<Arc<Self>> {
-        static OPEN: Mutex<BTreeMap<PathBuf, Arc<Trace>>> = Mutex::new(BTreeMap::new());
-        let mut open = lock(&OPEN);
+        static OPEN: Lock<BTreeMap<PathBuf, Arc<Trace>>> = Lock::new(Rank::Leaf, BTreeMap::new());
+        let mut open = OPEN.lock();
         if let Some(trace) = open.get(path) {
             return Ok(Arc::clone(trace));
         }
@@ -43,11 +43,11 @@ impl Trace {
         let mut file = File::create(path)?;
         file.rewind()?;
         write!(file, "{{\"traceEvents\": [\n{}{CLOSING}", label("process_name", 0, 0, "GPU 0".into()))?;
-        Ok(Self(Mutex::new(State { file, named_streams: HashSet::new() })))
+        Ok(Self(Lock::new(Rank::Leaf, State { file, named_streams: HashSet::new() })))
     }
 
     pub(super) fn add(&self, gpu: usize, stream: usize, span: &Span) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         let mut events = Vec::new();
         if state.named_streams.insert((gpu, stream)) {
             events.push(label("process_name", gpu, stream, format!("GPU {gpu}")));

@@ -9,29 +9,26 @@ use kfd_sys::topology::{HSA_CAP_SRAM_EDCSUPPORTED, HSA_CAP_TRAP_DEBUG_FIRMWARE_S
 use kfd_sys::{DeviceFile, Errno, Kfd, OpenFile};
 
 use super::listing::{Candidate, Listing, check_supported, open_error};
-use crate::builtin::Builtin;
-use crate::context::Context;
+use crate::base::sync::{Lock, Rank};
+use crate::base::{Error, Result};
 use crate::driver::{Driver, Vm, other_runtime_if};
-use crate::monitor::{Monitor, MonitorThread};
-use crate::services::{Console, Hostcall};
-use crate::stream::{SpareTimelines, Trace};
-use crate::sync::{Mutex, lock};
-use crate::{Error, Result};
+use crate::hsa::gpu::{Context, GpuSettings, OpenGpu, RunningCore};
+use crate::stream::{DeviceContext, Services, Trace};
 
 const OLDEST_MINOR_VERSION: u32 = 6;
 
 /// Lives as long as any handle of its system. Dropping it stops every queue.
-pub(crate) struct Connection {
+pub(super) struct Connection {
     driver: Arc<Driver>,
     trace: Option<Arc<Trace>>,
-    state: Mutex<State>,
+    state: Lock<State>,
 }
 
 /// Each step is kept once it has succeeded, because the driver does not let it be done again.
 #[derive(Default)]
 struct State {
     // First, so that queues stop before anything that they use is dropped.
-    monitor: Option<MonitorThread>,
+    running: Option<RunningCore>,
     queue_exceptions: Option<bool>,
     gpus: HashMap<u32, Steps>,
 }
@@ -40,20 +37,8 @@ struct State {
 struct Steps {
     render: Option<Arc<OpenFile>>,
     vm: Option<Arc<Vm>>,
-    open: Option<Arc<OpenGpu>>,
-    context: Weak<Context>,
-}
-
-/// What stays of a GPU between the times that it is opened.
-pub(crate) struct OpenGpu {
-    pub vm: Arc<Vm>,
-    pub monitor: Arc<Monitor>,
-    pub target: Target,
-    pub builtin: Builtin,
-    pub timelines: SpareTimelines,
-    pub trace: Option<Arc<Trace>>,
-    pub console: Arc<Console>,
-    pub hostcall: Mutex<Option<Hostcall>>,
+    open: Option<(Arc<OpenGpu>, Arc<Services>)>,
+    context: Weak<DeviceContext>,
 }
 
 impl Connection {
@@ -68,7 +53,7 @@ impl Connection {
         Ok(Self {
             driver: Arc::new(Driver::new(kfd, minor, listing.topology.gpus().count() as u32)?),
             trace: listing.settings.trace.as_deref().map(Trace::shared).transpose()?,
-            state: Mutex::default(),
+            state: Lock::new(Rank::Connection, State::default()),
         })
     }
 
@@ -77,9 +62,9 @@ impl Connection {
         listing: &Listing,
         index: usize,
         candidate: &Candidate,
-    ) -> Result<Arc<Context>> {
-        let mut state = lock(&self.state);
-        let State { monitor, queue_exceptions, gpus } = &mut *state;
+    ) -> Result<Arc<DeviceContext>> {
+        let mut state = self.state.lock();
+        let State { running, queue_exceptions, gpus } = &mut *state;
         let steps = gpus.entry(candidate.node.index).or_default();
         if let Some(vm) = &steps.vm {
             vm.check()?;
@@ -94,21 +79,21 @@ impl Connection {
         let vm = once(&mut steps.vm, || {
             Vm::acquire(&self.driver, Arc::clone(render), index, &candidate.node, gpu, &*listing.os)
         })?;
-        let open = once(&mut steps.open, || {
+        let (open, services) = once(&mut steps.open, || {
             let processor = check_supported(gpu.gfx)?;
             let target = Target::new(processor)
                 .with_xnack(processor.has(Features::XNACK) && self.xnack_enabled()?)
                 .with_sramecc(gpu.capability & HSA_CAP_SRAM_EDCSUPPORTED != 0);
-            let queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing))?;
-            let monitor = Arc::clone(&once(monitor, || MonitorThread::start(vm))?.monitor);
-            let builtin = Builtin::load(vm, target, queue_exceptions, &monitor.signals)?;
-            monitor.watch(vm);
-            tracing::debug!(index, %target, queue_exceptions, "opened a GPU");
-            let (timelines, console, hostcall) = Default::default();
-            let (vm, trace) = (Arc::clone(vm), self.trace.clone());
-            Ok(Arc::new(OpenGpu { vm, monitor, target, builtin, timelines, trace, console, hostcall }))
+            let has_queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing))?;
+            let (avoids_copy_engines, guard_pages) =
+                (listing.settings.avoid_copy_engines, listing.settings.guard_pages);
+            let settings = GpuSettings { target, has_queue_exceptions, avoids_copy_engines, guard_pages };
+            let open = OpenGpu::new(&once(running, || RunningCore::start(vm))?.core, vm, settings)?;
+            tracing::debug!(index, %target, has_queue_exceptions, "opened a GPU");
+            Ok((open, Services::new(self.trace.clone())))
         })?;
-        let context = Arc::new(Context::new(Arc::clone(self), Arc::clone(open), &listing.settings));
+        let (services, context) = (Arc::clone(services), Context::new(Arc::clone(self) as _, open));
+        let context = Arc::new(DeviceContext { services, context });
         steps.context = Arc::downgrade(&context);
         Ok(context)
     }

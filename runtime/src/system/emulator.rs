@@ -6,7 +6,9 @@ pub use aqlrt_emulator as software;
 use kfd_sys::Os;
 
 use super::settings::variable;
-use crate::{Device, Error, Result, Settings, System};
+use super::{Settings, System};
+use crate::base::{Error, Result};
+use crate::device::Device;
 
 const VARIABLE: &str = "AQLRT_EMULATE";
 

@@ -11,7 +11,7 @@ use kfd_sys::{CallError, DeviceFile, Errno, GfxVersion, OpenFile, Os};
 use nix::unistd::{Gid, Group};
 
 use super::{Settings, visible};
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// One GPU of a [`System`](crate::System).
 #[derive(Clone, Debug)]

@@ -12,15 +12,15 @@ use std::sync::{Arc, OnceLock};
 use kfd_sys::topology::{Topology, TopologyFiles};
 use kfd_sys::{Linux, Os};
 
-pub(crate) use self::connection::{Connection, OpenGpu};
+use self::connection::Connection;
 #[cfg(feature = "emulator")]
 pub use self::emulator::software;
 use self::listing::{Candidate, Listing};
 pub use self::listing::{GpuStatus, check_supported};
 pub use self::settings::Settings;
-use crate::fork::{Epoch, LeakInChild};
-use crate::sync::{Mutex, lock};
-use crate::{Device, Error, Result};
+use crate::base::sync::{Lock, Rank};
+use crate::base::{Epoch, Error, LeakInChild, Result};
+use crate::device::Device;
 
 /// A machine: this one, or one of software GPUs. Most programs need only [`Device::open`].
 ///
@@ -30,7 +30,7 @@ pub struct System(Arc<LeakInChild<Inner>>);
 
 struct Inner {
     listing: Listing,
-    connection: Mutex<Option<Arc<Connection>>>,
+    connection: Lock<Option<Arc<Connection>>>,
 }
 
 impl System {
@@ -39,17 +39,17 @@ impl System {
     pub fn current() -> Result<Self> {
         /// One link for each generation of forked children, so that none meets a lock of its parent.
         struct Generation {
-            system: Mutex<Option<System>>,
+            system: Lock<Option<System>>,
             child: OnceLock<Box<Generation>>,
         }
         const fn empty() -> Generation {
-            Generation { system: Mutex::new(None), child: OnceLock::new() }
+            Generation { system: Lock::new(Rank::System, None), child: OnceLock::new() }
         }
         static FIRST: Generation = empty();
 
         let generation =
             (0..Epoch::current().0).fold(&FIRST, |parent, _| parent.child.get_or_init(|| Box::new(empty())));
-        let mut current = lock(&generation.system);
+        let mut current = generation.system.lock();
         if let Some(system) = &*current {
             return Ok(system.clone());
         }
@@ -68,7 +68,8 @@ impl System {
     /// A system on any kernel, such as a software machine. A kernel serves one system, once; for
     /// Linux itself use [`current`](Self::current).
     pub fn new(os: Arc<dyn Os>, settings: Settings) -> Result<Self> {
-        let inner = Inner { listing: Listing::read(os, settings)?, connection: Mutex::new(None) };
+        let inner =
+            Inner { listing: Listing::read(os, settings)?, connection: Lock::new(Rank::System, None) };
         Ok(Self(Arc::new(LeakInChild::new(inner))))
     }
 
@@ -107,7 +108,7 @@ impl System {
         let Inner { listing, connection } = self.0.get()?;
         let found = listing.usable().enumerate().find(|(index, candidate)| matches(*index, candidate));
         let (index, candidate) = found.ok_or_else(|| listing.explain_absence(wanted))?;
-        let connection = match &mut *lock(connection) {
+        let connection = match &mut *connection.lock() {
             Some(connection) => Arc::clone(connection),
             unopened => Arc::clone(unopened.insert(Arc::new(Connection::open(listing)?))),
         };
@@ -116,14 +117,29 @@ impl System {
     }
 }
 
-impl std::fmt::Debug for System {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("System").field("gpus", &self.topology().gpus().count()).finish()
+impl Device {
+    /// Opens a GPU of the process's [`System`] by index. It never falls back to a software GPU.
+    pub fn open(index: usize) -> Result<Self> {
+        System::current()?.device(index)
+    }
+
+    /// How many indices [`open`](Self::open) knows: 0 on a machine with no driver. A GPU that this user may not
+    /// open counts, so that trying gives the cure.
+    pub fn count() -> Result<usize> {
+        match System::current() {
+            Err(Error::NoDriver) => Ok(0),
+            system => system?.device_count(),
+        }
+    }
+
+    /// Opens a GPU by UUID (`GPU-` and 16 hex digits) or PCI address (`0000:03:00.0`).
+    pub fn find(name: &str) -> Result<Self> {
+        System::current()?.find_device(name)
     }
 }
 
-impl From<kfd_sys::topology::TopologyError> for Error {
-    fn from(error: kfd_sys::topology::TopologyError) -> Self {
-        Self::Topology(error.to_string())
+impl std::fmt::Debug for System {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("System").field("gpus", &self.topology().gpus().count()).finish()
     }
 }

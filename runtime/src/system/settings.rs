@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use aqlrt_loader::Processor;
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The options of a [`System`](crate::System). The default ignores the environment.
 #[derive(Clone, Debug, Default)]

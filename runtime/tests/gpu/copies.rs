@@ -1,5 +1,6 @@
 //! Copies and fills on each engine.
 
+use aqlrt::hsa::Scope;
 use aqlrt::*;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -143,14 +144,15 @@ fn a_kernels_cached_writes_are_flushed_for_a_copy_engine() {
             (kernel::<(Out<u32>,)>(gpu, "count"), gpu.stream().unwrap(), gpu.copy_stream().unwrap());
         let mut counter = stream.zeros(1).unwrap();
         stream.synchronize().unwrap();
-        let mut packets_for_one_count = |expected| {
-            let before = machine.counters().packets;
+        let mut fences_for_one_count = |expected| {
+            let before = machine.counters().release_fences;
             unsafe { stream.launch(&count, one(), (&mut counter,)) }.unwrap().wait().unwrap();
             assert_eq!(dma.download(&counter).unwrap(), [expected]);
-            machine.counters().packets - before
+            [Scope::Agent, Scope::System]
+                .map(|scope| machine.counters().release_fences[scope as usize] - before[scope as usize])
         };
         // The first time takes a packet that writes the cache back. After that the launch does it.
-        assert_eq!([1, 2].map(&mut packets_for_one_count), [2, 1]);
+        assert_eq!([1, 2].map(&mut fences_for_one_count), [[1, 1], [0, 1]]);
     });
 }
 

@@ -98,7 +98,7 @@ fn a_page_fault_loses_that_gpu_alone_and_wakes_every_waiter() {
                 waiters.into_iter().for_each(|waiter| assert_eq!(fault(waiter.join().unwrap()), cause));
                 cause
             });
-            assert_eq!(cause.kind, FaultKind::PageFault { page: buffer.address() + 4096, read_only: false });
+            assert_eq!(cause.kind, FaultKind::PageFault { page: buffer.address() + 4096, is_write: true });
             assert_eq!(cause.location.as_deref(), Some("in the page after a 4096-byte buffer"));
             assert!(
                 cause.device_lost
@@ -124,7 +124,7 @@ fn each_of_several_gpus_reports_its_own_fault_and_the_monitor_sleeps_again() {
             let (count, page) = (kernel::<(Address,)>(&gpu, "count"), 4096 * index as u64);
             let mut stream = gpu.stream().unwrap();
             let cause = fault(unsafe { stream.launch(&count, one(), (Address(page),)) }.unwrap().wait());
-            assert_eq!((cause.gpu, &cause.kind), (index, &FaultKind::PageFault { page, read_only: false }));
+            assert_eq!((cause.gpu, &cause.kind), (index, &FaultKind::PageFault { page, is_write: true }));
         }
         let before = machine.counters().ioctls();
         std::thread::sleep(5 * MOMENT);

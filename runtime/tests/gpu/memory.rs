@@ -70,6 +70,9 @@ fn the_pool_is_trimmed_before_memory_runs_out() {
 fn trimming_gives_back_only_what_is_unused() {
     on_gpu("gfx1100", |gpu, machine| {
         let mut stream = gpu.stream().unwrap();
+        // The signals of a first queue stay.
+        stream.zeros::<u8>(1).and_then(|_| stream.synchronize()).unwrap();
+        gpu.trim().unwrap();
         let (empty, kept) = (machine.counters().live_buffers, stream.upload(&[5u8; 100]).unwrap());
         drop([100, 1 << 20].map(|len| stream.zeros::<u8>(len).unwrap()));
         stream.synchronize().unwrap();

@@ -6,13 +6,57 @@ use crate::rig::*;
 
 const LINKED: &[u8] = include_bytes!("../kernels/linked.bundle");
 
+fn load_linked(gpu: &Device, journal: &Buffer<u32>) -> Module {
+    unsafe { gpu.load_trusted(LINKED, &Externals::new().define("journal", journal)) }.unwrap()
+}
+
+#[test]
+fn no_safe_call_runs_a_constructor() {
+    on_gpu("gfx1100", |gpu, machine| {
+        let mut stream = gpu.stream().unwrap();
+        let journal = stream.upload(&[0u8]).unwrap();
+        stream.synchronize().unwrap();
+        let before = machine.counters().dispatches;
+        let refusal = gpu.load_with(LINKED, &Externals::new().define("journal", &journal));
+        assert!(matches!(refusal, Err(Error::HasConstructors)));
+        assert_says(refusal, "unsafe { gpu.load_trusted(");
+        assert_eq!(machine.counters().dispatches, before);
+    });
+}
+
+#[test]
+fn destructors_never_block_a_drop_and_always_run() {
+    on_gpu("gfx1100", |gpu, machine| {
+        let (gate, mut stream) = (Gate::new(gpu), gpu.stream().unwrap());
+        let (journal, mut out) = (stream.zeros::<u32>(4).unwrap(), stream.zeros(1).unwrap());
+        let load =
+            || load_linked(gpu, &journal).kernel("maths::total").unwrap().typed::<(Out<u32>,)>().unwrap();
+        let totals: Vec<_> = std::iter::repeat_with(load).take(2560).collect();
+        gate.stall(&mut stream, &mut out);
+        totals
+            .iter()
+            .take(256)
+            .for_each(|total| _ = unsafe { stream.launch(total, one(), (&mut out,)) }.unwrap());
+        drop(totals);
+        gate.open();
+        assert_eq!(stream.download(&journal).unwrap(), [2560, 2 * 2560, 256, 0]);
+        assert!(machine.counters().peak_compute_queues < 20);
+
+        let (total, mut batch) = (load(), stream.batch());
+        unsafe { batch.launch(&total, one(), (&mut out,)) }.unwrap();
+        drop(total);
+        drop(batch);
+        assert_eq!(stream.download(&journal).unwrap(), [2561, 2 * 2561, 257, 0]);
+    });
+}
+
 #[test]
 fn variables_externals_constructors_and_destructors() {
     on_each_gpu(|gpu| {
         let mut stream = gpu.stream().unwrap();
         let (journal, mut out) = (stream.zeros::<u32>(4).unwrap(), stream.zeros(1).unwrap());
         assert_says(gpu.load(LINKED), "journal");
-        let module = gpu.load_with(LINKED, &Externals::new().define("journal", &journal)).unwrap();
+        let module = load_linked(gpu, &journal);
         let table = module.variable("table").unwrap();
         assert_eq!(table.read::<u32>().unwrap(), [10, 2, 3, 4]);
         assert_eq!(module.variable("zeroed").unwrap().read::<u32>().unwrap(), [0; 1000]);

@@ -45,12 +45,17 @@ fn hip_printf_works_over_hostcall_and_through_a_buffer() {
 }
 
 #[test]
-fn a_full_printf_buffer_says_so() {
+fn output_that_overflows_is_an_error_of_one_wait() {
     on_gpu("gfx1100", |gpu, _| {
         let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
         let greet = gpu.load(BUFFERED).unwrap().kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
-        unsafe { stream.launch(&greet, Grid::groups(400, 64).unwrap(), (0, 0.0)) }.unwrap().wait().unwrap();
-        assert!(output.take().ends_with("filled its 1 MiB printf buffer; print less\n"));
+        let printed =
+            unsafe { stream.launch(&greet, Grid::groups(400, 64).unwrap(), (0, 0.0)) }.unwrap().clone();
+        let mut follower = gpu.stream().unwrap();
+        follower.wait_for(&printed).unwrap();
+        assert!(matches!(follower.synchronize(), Err(Error::OutputOverflow { kernel }) if kernel == "greet"));
+        assert!(output.take().ends_with("print less in one launch\n"));
+        [follower, stream].into_iter().for_each(|stream| stream.close().unwrap());
     });
 }
 

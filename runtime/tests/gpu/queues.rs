@@ -192,11 +192,18 @@ fn past_the_drivers_limit_on_queues_the_error_says_so() {
     on_gpu("gfx1152", |gpu, _| {
         let mut queues: Vec<_> = std::iter::from_fn(|| gpu.queue(64).ok()).collect();
         assert_says(
-            gpu.stream(),
+            gpu.queue(64),
             &format!("no more queues on this GPU than the {} that are open", queues.len()),
         );
+        // The last queue is kept for loads and copies, so a launch has to wait for another.
+        let (count, mut stream) = (kernel::<(Out<u32>,)>(gpu, "count"), gpu.stream().unwrap());
+        let mut counter = stream.upload(&[4]).unwrap();
+        assert_eq!(stream.download(&counter).unwrap(), [4]);
+        gpu.trim().unwrap();
+        let launched = unsafe { stream.launch(&count, one(), (&mut counter,)) }.unwrap().clone();
+        assert!(matches!(launched.wait_timeout(MOMENT), Err(Error::Timeout(_))));
         queues.pop();
-        gpu.stream().unwrap().close().unwrap();
+        assert_eq!(stream.download(&counter).unwrap(), [5]);
     });
 }
 
@@ -205,8 +212,8 @@ fn priorities_and_compute_unit_masks_reach_the_driver() {
     on_gpu("gfx1100", |gpu, machine| {
         let options = QueueOptions::default().priority(Priority::High);
         let mut stream = gpu.stream_with(&options.clone().compute_units(32..36)).unwrap();
-        assert_eq!(machine.counters().ioctls_of::<kfd_sys::ioctl::kfd_ioctl_set_cu_mask_args>(), 1);
         let sevens = stream.upload(&[7u8; 3]).unwrap();
+        assert_eq!(machine.counters().ioctls_of::<kfd_sys::ioctl::kfd_ioctl_set_cu_mask_args>(), 1);
         assert_eq!(stream.download(&sevens).unwrap(), [7; 3]);
         assert_says(
             gpu.stream_with(&options.clone().compute_units(0..3)),

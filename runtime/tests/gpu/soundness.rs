@@ -38,13 +38,13 @@ fn dropping_under_a_stalled_kernel_returns_at_once_and_the_release_follows() {
         let before = machine.counters();
         drop((large, module_of_its_own, stream, other));
         let usurper = gpu.load(TESTS).unwrap();
-        assert!(machine.counters().live_buffers >= before.live_buffers);
-        assert_eq!(machine.counters().live_queues, before.live_queues);
+        assert!(machine.counters().vram_bytes >= before.vram_bytes);
         gate.open();
         assert_eq!(witness.read().unwrap(), [2]);
-        // The buffer, the stream's five allocations and the copy stream's two.
-        eventually("all is released", || machine.counters().live_buffers <= before.live_buffers - 8);
-        eventually("the queues are destroyed", || machine.counters().live_queues == before.live_queues - 2);
+        eventually("the buffer is released", || {
+            machine.counters().vram_bytes < before.vram_bytes - (16 << 20)
+        });
+        eventually("the queues are free", || gpu.trim().is_ok() && machine.counters().live_queues == 0);
         drop(usurper);
     });
 }

@@ -49,13 +49,16 @@ fn a_batch_rings_one_doorbell_and_nothing_runs_before() {
     on_gpu("gfx1100", |gpu, machine| {
         let (count, mut stream) = (kernel::<(Out<u32>,)>(gpu, "count"), gpu.stream().unwrap());
         let mut counter = stream.zeros(1).unwrap();
-        stream.synchronize().unwrap();
+        let zeroed = stream.fence().unwrap();
+        eventually("the fill ends", || zeroed.is_done().unwrap());
         let before = machine.counters();
         let mut batch = stream.batch();
         (0..1000).for_each(|_| unsafe { batch.launch(&count, one(), (&mut counter,)) }.unwrap());
         std::thread::sleep(MOMENT);
         assert_eq!(machine.counters().packets, before.packets);
-        batch.submit().unwrap().wait().unwrap();
+        let fence = batch.submit().unwrap();
+        // A wait that sleeps would add a packet that interrupts.
+        eventually("the batch ends", || fence.is_done().unwrap());
         let after = machine.counters();
         assert_eq!((after.doorbells - before.doorbells, after.packets - before.packets), (1, 1000));
         assert_eq!((after.unannounced_packets, stream.download(&counter).unwrap()), (0, vec![1000]));

@@ -1,9 +1,9 @@
-//! The part of the HSA level that tracks nothing: heaps, raw signals, copy queues, images and tickets.
+//! The part of the HSA level that tracks nothing: heaps, raw signals, copy queues and loaded code.
 
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
-use aqlrt::hsa::{Condition, CopyEngine, Exporter, Grain, MemoryKind, Packet, RawMemory, Rows, Ticket, Wake};
+use aqlrt::hsa::{Condition, CopyEngine, Grain, MemoryKind, Packet, RawMemory, Rows, Wake};
 use aqlrt::*;
 
 use crate::rig::*;
@@ -62,26 +62,18 @@ fn access_is_added_for_one_gpu_after_another() {
 }
 
 #[test]
-fn a_ticket_gives_the_block_without_what_an_earlier_owner_left() {
+fn an_export_gives_the_block_without_what_an_earlier_owner_left() {
     on_each_gpu(|gpu| {
-        let (heap, exporter) = (gpu.heap(VRAM).unwrap(), Exporter::new().unwrap());
+        let heap = gpu.heap(VRAM).unwrap();
         let earlier = heap.allocate(4096).unwrap();
         unsafe { gpu.fill_raw(earlier.address(), u32::MAX, 1024) }.unwrap();
         drop(earlier);
 
-        let mut offered = heap.allocate(4000).unwrap();
-        assert!(!offered.renew(4097) && offered.renew(100));
+        let mut offered = heap.allocate(100).unwrap();
         unsafe { gpu.write_raw(offered.address(), &pattern(100, 1)) }.unwrap();
-        let ticket = exporter.offer(&mut offered).unwrap();
-        assert!(!offered.renew(100));
-        let imported = gpu.import_memory(ticket.redeem().unwrap()).unwrap();
+        let imported = gpu.import_memory(offered.export().unwrap()).unwrap();
         assert_eq!(read(gpu, &imported), [pattern(100, 1), vec![0; 3996]].concat());
-
-        let mut mistyped = Ticket(ticket.0);
-        mistyped.0[31] ^= 1;
-        assert!(mistyped.redeem().is_err());
         drop(offered);
-        assert!(ticket.redeem().is_err());
         assert_eq!(heap.kept_bytes(), 0);
         assert_says(gpu.host_memory(1).unwrap().export(), "share VRAM");
     });
@@ -138,7 +130,7 @@ fn a_copy_of_rows_waits_for_its_signal_and_is_timed() {
             unsafe { queue.copy([rows], &[go], done, true) }.unwrap();
             let wait =
                 |time| signals.wait_any(&[(done, Condition::Equal(1))], Some(time), Wake::Announced).unwrap();
-            assert_eq!((wait(MOMENT), queue.completion_signals().unwrap()), (None, vec![done.handle()]));
+            assert_eq!((wait(MOMENT), queue.abandon_lost().unwrap()), (None, false));
             go.store(0);
             assert_eq!(wait(PATIENCE), Some((0, 1)));
             let expected: Vec<u8> = pattern(60, 2).chunks(20).flat_map(|row| row[..8].to_vec()).collect();
@@ -167,7 +159,7 @@ fn a_sleeper_wakes_for_an_update_a_plain_store_or_an_abandoned_signal() {
                 }
                 assert_eq!(waiter.join().unwrap().unwrap(), expected);
             });
-            assert!(signals.destroy(busy.handle()) && !signals.destroy(busy.handle()));
+            assert!(unsafe { signals.destroy(busy.handle()) && !signals.destroy(busy.handle()) });
             assert!(signals.get(busy.handle()).is_none() && signals.get(idle.handle()).is_some());
         }
     });
@@ -191,16 +183,16 @@ fn a_handler_runs_for_as_long_as_it_returns_true() {
 }
 
 #[test]
-fn an_image_is_linked_and_installed_and_runs_no_constructor() {
+fn code_is_linked_and_installed_and_runs_no_constructor() {
     on_each_gpu(|gpu| {
-        let (file, heap) = (include_bytes!("../kernels/linked.bundle"), gpu.heap(VRAM).unwrap());
-        assert_says(gpu.link(file, &heap, |_| None), "journal");
+        let file = include_bytes!("../kernels/linked.bundle");
+        assert_says(gpu.link(file, |_| None), "journal");
         let journal = gpu.host_memory(16).unwrap();
-        let image = gpu.link(file, &heap, |_| Some(journal.address())).unwrap();
-        unsafe { image.install() }.unwrap();
-        let mut installed = vec![0; image.bytes().len()];
-        unsafe { gpu.read_raw(&mut installed, image.base()) }.unwrap();
-        assert!(installed == image.bytes());
+        let code = gpu.link(file, |_| Some(journal.address())).unwrap();
+        unsafe { code.install() }.unwrap();
+        let mut installed = vec![0; code.bytes().len()];
+        unsafe { gpu.read_raw(&mut installed, code.base()) }.unwrap();
+        assert!(installed == code.bytes());
         assert_eq!(journal.atomics().unwrap()[0].load(Ordering::Acquire), 0);
     });
 }

@@ -13,11 +13,12 @@ from ._device import Device
 from ._module import Argument, Kernel, Local, Module
 from ._native import Fence, Grid, Parameter, device_count
 from ._stream import Stream
-from .errors import Error, FaultError, LaunchError, LoadError, NoGpuError, NotFoundError, OutOfMemoryError
+from .errors import CancelledError, Error, FaultError, LaunchError, LoadError, NoGpuError, NotFoundError, OutOfMemoryError
 
 __all__ = [
     "Argument",
     "Buffer",
+    "CancelledError",
     "Device",
     "Error",
     "FaultError",

@@ -37,7 +37,7 @@ class Device:
         return Module(self._native.load(contents))
 
     def stream(self) -> Stream:
-        """Makes a stream. It takes a hardware queue and tens of megabytes, so keep it."""
+        """Makes a stream. An idle one is cheap, and a program may have thousands."""
         return Stream(self._native.stream())
 
     def __repr__(self) -> str:

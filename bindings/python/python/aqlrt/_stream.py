@@ -23,11 +23,12 @@ MAX_UNFINISHED = 256
 class Stream:
     """Launches and copies that run in order, from Device.stream.
 
-    Work also waits, on the GPU, for the work of other streams on the buffers that it uses.
+    Work also waits for the work of other streams on the buffers that it uses.
     """
 
     def __init__(self, native: _native.Stream) -> None:
         self._native = native
+        self._start = native.fence()
         self._recent: deque[Fence] = deque(maxlen=MAX_UNFINISHED)
 
     def _ready(self) -> _native.Stream:
@@ -105,12 +106,19 @@ class Stream:
         return self._native.fence()
 
     def wait_for(self, fence: Fence) -> None:
-        """Makes later work wait, on the GPU, for a fence. Only work that shares no buffer needs this."""
+        """Makes later work wait for a fence. Only work that shares no buffer needs this."""
         self._submitted(self._ready().wait_for(fence))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Blocks until all the work so far has finished, as Fence.wait does."""
         self.fence().wait(timeout)
+
+    def cancel(self) -> None:
+        """Ends whatever is running, an endless kernel too, and drops the rest of the work. Any thread may call it.
+
+        That work, the work of other streams that needs it and every later call raise CancelledError.
+        """
+        self._start.cancel_stream()
 
 
 def as_bytes(contiguous: NDArray[Any]) -> NDArray[np.uint8]:

@@ -27,3 +27,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 class FaultError(Error):
     """A kernel trapped or faulted, or the GPU was reset."""
+
+
+class CancelledError(Error):
+    """The work, or work that it needs, was on a stream that was cancelled."""

@@ -1,0 +1,80 @@
+//! What an HSA agent tells of its GPU, and where queues, signals and untracked code come from.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use kfd_sys::CardInfo;
+
+use super::Device;
+use crate::base::{Fault, Result};
+use crate::hsa::queue::QueueOptions;
+use crate::hsa::{Clock, CopyEngine, CopyQueue, Linked, LoadedCode, Queue, Signal, Signals};
+
+impl Device {
+    /// A queue whose ring holds `packets` packets: a power of two from 64 to 131,072.
+    pub fn queue(&self, packets: u32) -> Result<Queue> {
+        self.queue_with(packets, &QueueOptions::default())
+    }
+
+    /// A queue with a priority, a share of the compute units or time stamps.
+    pub fn queue_with(&self, packets: u32, options: &QueueOptions) -> Result<Queue> {
+        Queue::new(self.context()?, packets, options)
+    }
+
+    /// A queue for copies that signals order.
+    pub fn copy_queue(&self, engine: CopyEngine) -> Result<CopyQueue> {
+        Ok(CopyQueue::new(self.context()?, engine))
+    }
+
+    /// A signal with a first value. It rarely makes a system call.
+    pub fn signal(&self, value: i64) -> Result<Signal> {
+        Signal::new(self.context()?, value)
+    }
+
+    /// The raw signals of this GPU's system.
+    pub fn signals(&self) -> Result<Signals> {
+        Ok(Signals::new(self.context()?))
+    }
+
+    /// Picks the code for this GPU as [`load`](Self::load) does, places it in VRAM and links it. `resolve` gives the
+    /// address of each external variable. The GPU does nothing yet.
+    pub fn link(&self, file: &[u8], resolve: impl FnMut(&str) -> Option<u64>) -> Result<LoadedCode> {
+        let context = self.context()?;
+        Ok(LoadedCode::new(context, Linked::new(context, self.select(file)?, resolve)?))
+    }
+
+    /// A clock for this GPU's time stamps.
+    pub fn clock(&self) -> Result<Clock> {
+        Clock::of(&self.context()?.vm)
+    }
+
+    /// Has `handler` called, on a thread of its own, if a page fault or a reset ends this process's use of the
+    /// GPU. It replaces any earlier handler.
+    pub fn on_loss(&self, handler: impl FnOnce(Arc<Fault>) + Send + 'static) -> Result<()> {
+        let gpu = self.context()?;
+        gpu.on_loss.set(Box::new(handler));
+        gpu.on_loss.report(gpu.vm.check(), &gpu.core.monitor.worker);
+        Ok(())
+    }
+
+    /// The bytes of its memory that can still be allocated, by any process.
+    pub fn available_memory(&self) -> Result<u64> {
+        let vm = &self.context()?.vm;
+        Ok(vm.driver.kfd.available_memory(vm.gpu_id)?)
+    }
+
+    /// What the graphics driver knows of the card.
+    pub fn card_info(&self) -> Result<CardInfo> {
+        Ok(self.context()?.vm.render.card_info()?)
+    }
+
+    /// The minor version of the driver's interface.
+    pub fn driver_version(&self) -> Result<u32> {
+        Ok(self.context()?.vm.driver.minor_version)
+    }
+
+    /// The `gpu_id` in the topology of the GPU whose memory a dma-buf is. Any device can be asked.
+    pub fn dmabuf_owner(&self, dmabuf: impl AsFd) -> Result<u32> {
+        Ok(self.context()?.vm.driver.kfd.dmabuf_info(dmabuf.as_fd())?.gpu_id)
+    }
+}

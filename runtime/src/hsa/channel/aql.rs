@@ -1,0 +1,214 @@
+//! Writes work as AQL packets, with a ring of kernel arguments beside them. Copies and fills become kernels.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use kfd_sys::aql::*;
+
+use super::Cursor;
+use super::work::{Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
+use crate::base::Result;
+use crate::driver::{Allocation, Kind, Vm};
+use crate::hsa::builtin::Builtin;
+use crate::hsa::queue::{AqlQueue, QueueList, QueueSetup};
+
+const RING_PACKETS: u64 = 2 * MAX_STEPS;
+const KERNARG_BYTES: u64 = 4 * MAX_KERNARGS as u64;
+/// The packets that are kept free for ending a submission that has none, and for an alarm after it.
+const SPARE_PACKETS: u64 = 2;
+const BLIT_GROUP_SIZE: u64 = 64;
+
+pub(crate) struct AqlWriter {
+    // Before the kernargs, so that it stops before they are freed.
+    pub(super) queue: AqlQueue,
+    /// The address of the queue's `amd_queue_t`.
+    pub descriptor: u64,
+    kernargs: Allocation,
+    builtin: Builtin,
+    blit_groups: u64,
+    pub(super) next: Cursor,
+    /// Where the room ended when that was last worked out.
+    limit: Cursor,
+}
+
+/// The first word of a packet that waits for all earlier ones of its queue.
+#[inline]
+fn header(packet_type: u8, acquire: Scope, release: Scope) -> u64 {
+    Header { packet_type, barrier: true, acquire, release }.bits().into()
+}
+
+/// Gives a dispatch whose header is 0 the one that it has in a submission.
+#[inline(always)]
+pub(crate) fn in_order(mut packet: RawPacket, acquire: Scope) -> RawPacket {
+    packet[0] |= header(HSA_PACKET_TYPE_KERNEL_DISPATCH, acquire, Scope::Agent);
+    packet
+}
+
+/// Changes the fence before a dispatch that has its header.
+#[inline]
+pub(crate) fn acquiring(mut packet: RawPacket, acquire: Scope) -> RawPacket {
+    packet[0] &= !u64::from(u16::MAX);
+    in_order(packet, acquire)
+}
+
+impl AqlWriter {
+    pub(super) fn new(
+        vm: &Arc<Vm>,
+        list: &Arc<QueueList>,
+        setup: &QueueSetup,
+        builtin: Builtin,
+    ) -> Result<Self> {
+        let queue = AqlQueue::new(vm, list, RING_PACKETS as u32, setup)?;
+        Ok(Self {
+            descriptor: queue.descriptor(),
+            kernargs: Allocation::internal(vm, Kind::Host, KERNARG_BYTES, "a queue's kernel arguments")?,
+            queue,
+            builtin,
+            blit_groups: u64::from(vm.gpu.compute_units) * 16,
+            next: Cursor::default(),
+            limit: Cursor::default(),
+        })
+    }
+
+    /// Everything before `freed` belongs to submissions that have completed. Until then a packet keeps its slot,
+    /// since its kernel may read it.
+    pub(super) fn free_up_to(&mut self, freed: Cursor) {
+        let packets = self.queue.ring().limit().min(freed.packets + RING_PACKETS);
+        self.limit = Cursor { packets, kernargs: freed.kernargs + KERNARG_BYTES };
+    }
+
+    /// Where a segment would start. One that would cross the ring's end starts at its beginning.
+    #[inline(always)]
+    fn kernarg_start(&self, size: usize, alignment: usize) -> u64 {
+        let round_up = |position: u64, multiple: u64| (position + multiple - 1) & !(multiple - 1);
+        let start = round_up(self.next.kernargs, KERNARG_ALIGNMENT.max(alignment) as u64);
+        if start % KERNARG_BYTES + size as u64 > KERNARG_BYTES {
+            round_up(start, KERNARG_BYTES)
+        } else {
+            start
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_room(&self, packets: u64, kernargs: usize, alignment: usize) -> bool {
+        self.next.packets + packets + SPARE_PACKETS <= self.limit.packets
+            && self.kernarg_start(kernargs, alignment) + kernargs as u64 <= self.limit.kernargs
+    }
+
+    /// The address and bytes of a segment for which there is room. No unfinished launch uses them.
+    #[inline(always)]
+    pub fn take_kernargs(&mut self, size: usize, alignment: usize) -> (u64, &mut [u8]) {
+        let start = self.kernarg_start(size, alignment);
+        self.next.kernargs = start + size as u64;
+        let offset = start % KERNARG_BYTES;
+        (self.kernargs.address() + offset, self.kernargs.part_mut(offset, size))
+    }
+
+    /// Writes a packet for which there is room. The GPU does not see it until it is published.
+    #[inline(always)]
+    pub fn push(&mut self, packet: &RawPacket) {
+        self.queue.ring().write(self.next.packets, packet);
+        self.next.packets += 1;
+    }
+
+    /// As [`Self::push`] for each, with the ring's addresses kept in registers.
+    pub fn push_all(&mut self, packets: &[RawPacket]) {
+        let ring = *self.queue.ring();
+        (self.next.packets..).zip(packets).for_each(|(index, packet)| ring.write(index, packet));
+        self.next.packets += packets.len() as u64;
+    }
+
+    /// Holds later packets back until up to five signals are 0.
+    pub(super) fn push_barrier(&mut self, signals: &[u64]) {
+        let mut packet = [header(HSA_PACKET_TYPE_BARRIER_AND, Scope::None, Scope::None), 0, 0, 0, 0, 0, 0, 0];
+        packet[1..][..signals.len()].copy_from_slice(signals);
+        self.push(&packet);
+    }
+
+    pub(super) fn write(&mut self, work: &Work) {
+        let (first, descriptor) = (self.next.packets, self.descriptor);
+        let (base, kernargs) = self.take_kernargs(work.kernargs.len(), work.kernarg_alignment);
+        kernargs.copy_from_slice(&work.kernargs);
+        for command in &work.commands {
+            if let Command::Launch { offset, queue_field: Some(field), .. } = command {
+                kernargs[offset + field..][..8].copy_from_slice(&descriptor.to_le_bytes());
+            }
+        }
+        for command in &work.commands {
+            match *command {
+                Command::Dispatch(packet) => self.push(&packet),
+                Command::Launch { packet, offset, .. } => {
+                    let (dispatch, kernarg_address) = (bytemuck::must_cast(packet), base + offset as u64);
+                    self.push(&bytemuck::must_cast(hsa_kernel_dispatch_packet_t {
+                        kernarg_address,
+                        ..dispatch
+                    }));
+                }
+                Command::Copy(rows) => (0..rows.count).for_each(|row| {
+                    let (to, from) = (
+                        rows.destination + row * rows.destination_pitch,
+                        rows.source + row * rows.source_pitch,
+                    );
+                    self.push_blit(self.builtin.copy, [to, from, rows.bytes], work.acquire);
+                }),
+                Command::Fill { address, word, bytes } => {
+                    self.push_blit(self.builtin.fill, [address, word.into(), bytes], work.acquire);
+                }
+                Command::InvalidateCode => {
+                    // The vendor packet has no barrier bit, so a barrier packet goes first.
+                    self.push_barrier(&[]);
+                    self.push(&self.queue.invalidate_code_packet());
+                }
+                Command::Await(signal) => self.push_barrier(&[signal]),
+                // The packet that completes a signal gives it both time stamps.
+                Command::Start(_) => {}
+                Command::Complete { signal, .. } => {
+                    self.end_with(self.next.packets == first, signal, Scope::System);
+                    self.push_barrier(&[]);
+                }
+            }
+        }
+    }
+
+    /// Gives the last packet a signal and a fence, unless a new one `is_needed` for them. The GPU has not been told
+    /// of that packet, so it can still be changed.
+    #[inline(always)]
+    pub(super) fn end_with(&mut self, is_needed: bool, signal: u64, release: Scope) {
+        if is_needed {
+            self.push_barrier(&[]);
+        }
+        let last = self.queue.ring().slot(self.next.packets - 1);
+        last[7].store(signal, Ordering::Relaxed);
+        if release == Scope::System {
+            let release = |release| header(0, Scope::None, release) ^ header(0, Scope::None, Scope::None);
+            let first_word = last[0].load(Ordering::Relaxed);
+            last[0].store(first_word & !release(Scope::Agent) | release(Scope::System), Ordering::Release);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&self) {
+        self.queue.ring().publish(self.next.packets);
+    }
+
+    /// Runs one of the kernels of `blit.c` over all the bytes.
+    fn push_blit(&mut self, kernel_object: u64, [to, from, bytes]: [u64; 3], acquire: Scope) {
+        let items = bytes.div_ceil(16 * BLIT_GROUP_SIZE).min(self.blit_groups) * BLIT_GROUP_SIZE;
+        let arguments = [to, from, bytes, items];
+        let (kernarg_address, segment) = self.take_kernargs(size_of_val(&arguments), 1);
+        segment.copy_from_slice(bytemuck::bytes_of(&arguments));
+        let packet = hsa_kernel_dispatch_packet_t {
+            setup: 1,
+            workgroup_size_x: BLIT_GROUP_SIZE as u16,
+            workgroup_size_y: 1,
+            workgroup_size_z: 1,
+            grid_size_x: items as u32,
+            grid_size_y: 1,
+            grid_size_z: 1,
+            kernel_object,
+            kernarg_address,
+            ..Default::default()
+        };
+        self.push(&in_order(bytemuck::must_cast(packet), acquire));
+    }
+}

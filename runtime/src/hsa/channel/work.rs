@@ -1,0 +1,132 @@
+//! What one submission asks of a queue, in a form that any queue can take later.
+
+use kfd_sys::aql::{RawPacket, Scope};
+use kfd_sys::sdma::{MAX_FILL_BYTES, Rows};
+
+/// The most steps of a submission. It is half an AQL ring, so that the GPU can work on one half while the other is
+/// written.
+pub(crate) const MAX_STEPS: u64 = 2048;
+/// Kernargs start on a cache line, which also gives the 16 bytes of alignment that all need.
+pub(crate) const KERNARG_ALIGNMENT: usize = 64;
+/// The largest kernarg segment, and the most kernargs of a submission. The ring always has room for that.
+pub(crate) const MAX_KERNARGS: usize = 256 << 10;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Command {
+    /// A whole packet, whose kernargs lie in the sender's own memory.
+    Dispatch(RawPacket),
+    /// A packet whose kernargs lie at `offset` of the work's. At `queue_field` of those goes the queue's address.
+    Launch {
+        packet: RawPacket,
+        offset: usize,
+        queue_field: Option<usize>,
+    },
+    Copy(Rows),
+    /// The bytes are whole aligned words.
+    Fill {
+        address: u64,
+        word: u32,
+        bytes: u64,
+    },
+    /// Makes the GPU forget the code that it has cached.
+    InvalidateCode,
+    /// Holds later commands back until a caller's signal, whose value may be any, is 0.
+    Await(u64),
+    /// Writes the time as the start of a caller's signal.
+    Start(u64),
+    /// Makes what was written visible to all, and takes 1 from a caller's signal, which holds `value`. It ends the work.
+    Complete {
+        signal: u64,
+        value: i64,
+        is_timed: bool,
+    },
+}
+
+impl Command {
+    /// The most packets that it takes on any engine. None moves fewer bytes with one than a fill may.
+    pub fn steps(&self) -> u64 {
+        match *self {
+            Self::Copy(Rows { bytes, count, .. }) => bytes.div_ceil(MAX_FILL_BYTES) * count,
+            Self::Fill { bytes, .. } => bytes.div_ceil(MAX_FILL_BYTES),
+            Self::Dispatch(_) | Self::Launch { .. } | Self::Start(_) => 1,
+            Self::InvalidateCode | Self::Await(_) | Self::Complete { .. } => 2,
+        }
+    }
+}
+
+pub(crate) struct Work {
+    pub(super) commands: Vec<Command>,
+    pub kernargs: Vec<u8>,
+    pub(super) kernarg_alignment: usize,
+    steps: u64,
+    /// The fence before each copy or fill that a kernel does. Dispatch packets bring their own.
+    pub acquire: Scope,
+    /// The fence at the end.
+    pub release: Scope,
+    /// The position of the first launch in its batch or graph.
+    pub first_launch: Option<usize>,
+}
+
+impl Work {
+    pub fn new(acquire: Scope, release: Scope) -> Self {
+        let (commands, kernargs, kernarg_alignment) = (Vec::new(), Vec::new(), KERNARG_ALIGNMENT);
+        Self { commands, kernargs, kernarg_alignment, steps: 0, acquire, release, first_launch: None }
+    }
+
+    /// One command, between fences of this scope.
+    pub fn of(command: Command, scope: Scope) -> Self {
+        let mut work = Self::new(scope, scope);
+        work.push(command);
+        work
+    }
+
+    pub fn push(&mut self, command: Command) {
+        self.steps += command.steps();
+        self.commands.push(command);
+    }
+
+    /// Makes it see what was written outside its GPU's caches.
+    pub fn acquire_from_system(&mut self) {
+        self.acquire = Scope::System;
+        if let Some(Command::Dispatch(packet) | Command::Launch { packet, .. }) = self.commands.first_mut() {
+            *packet = super::acquiring(*packet, Scope::System);
+        }
+    }
+
+    /// Adds a kernarg segment, and returns its offset.
+    pub fn add_kernargs(&mut self, size: usize, alignment: usize) -> usize {
+        self.kernarg_alignment = self.kernarg_alignment.max(alignment);
+        let offset = self.kernargs.len().next_multiple_of(alignment.max(KERNARG_ALIGNMENT));
+        self.kernargs.resize(offset + size, 0);
+        offset
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// Whether it runs none of the user's code and waits for none of the user's signals, and so is sure to end.
+    pub fn is_brief(&self) -> bool {
+        !self
+            .commands
+            .iter()
+            .any(|each| matches!(each, Command::Dispatch(_) | Command::Launch { .. } | Command::Await(_)))
+    }
+
+    pub fn has_room_for(&self, later: &Self) -> bool {
+        self.steps + later.steps <= MAX_STEPS
+            && self.kernargs.len() + later.kernarg_alignment + later.kernargs.len() <= MAX_KERNARGS
+    }
+
+    pub fn append(&mut self, later: Self) {
+        let start = self.add_kernargs(later.kernargs.len(), later.kernarg_alignment);
+        self.kernargs[start..].copy_from_slice(&later.kernargs);
+        self.release = self.release.max(later.release);
+        for mut command in later.commands {
+            if let Command::Launch { offset, .. } = &mut command {
+                *offset += start;
+            }
+            self.push(command);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Work, with what it waits for and what the host does after it.
+
+use super::{Point, Timeline};
+use crate::base::{Error, Result};
+use crate::hsa::channel::{Footprint, MAX_WAITS, Work};
+
+/// Host work that follows a submission, whether that completed or not. Its error becomes a notice.
+pub(crate) type Epilogue = Box<dyn FnOnce() -> Result<()> + Send>;
+
+/// Gives a launch the buffer for its output, when it is issued. It may change the kernargs, and must not block.
+pub(crate) type OpenOutput = Box<dyn FnMut(&mut [u8]) -> Result<Epilogue> + Send>;
+
+/// Takes the GPU's clock at the start and the end of a submission.
+pub(crate) type TakeTimes = Box<dyn FnOnce((u64, u64)) + Send>;
+
+/// A point that a submission comes after.
+#[derive(Clone)]
+pub(crate) struct Dependency {
+    pub point: Point,
+    /// Whether the submission uses what that work makes, and so is lost with it. Otherwise it only must not overtake it.
+    pub is_needed: bool,
+}
+
+pub(crate) struct Submission {
+    pub work: Work,
+    pub dependencies: Vec<Dependency>,
+    pub open_output: Option<OpenOutput>,
+    pub take_times: Option<TakeTimes>,
+}
+
+/// Why a submission cannot be issued now.
+pub(super) enum Obstacle {
+    Lost(Error),
+    /// Only work that is on a queue is waited for on the GPU. So all that is on queues can finish without another.
+    Unissued(Point),
+    Unfinished(Point),
+    NoQueue,
+    /// The timeline's own earlier work has to get further.
+    OwnWork,
+}
+
+impl Submission {
+    pub fn new(work: Work) -> Self {
+        Self { work, dependencies: Vec::new(), open_output: None, take_times: None }
+    }
+
+    #[must_use]
+    pub fn after(mut self, needed: impl IntoIterator<Item = Point>) -> Self {
+        self.dependencies.extend(needed.into_iter().map(|point| Dependency { point, is_needed: true }));
+        self
+    }
+
+    /// Whether it needs a signal to itself, and so cannot be part of a batch.
+    pub(super) fn stands_alone(&self) -> bool {
+        self.open_output.is_some() || self.take_times.is_some()
+    }
+
+    pub(super) fn footprint(&self) -> Footprint {
+        Footprint::of(&self.work, self.dependencies.len().min(MAX_WAITS))
+    }
+
+    /// How much it counts towards the limit of a backlog.
+    pub(super) fn weight(&self) -> u64 {
+        self.work.steps().max(1) + self.work.kernargs.len() as u64 / 1024
+    }
+
+    /// Keeps the last dependency of each kind on each other timeline.
+    pub(super) fn simplify(&mut self, own: &Timeline) {
+        let kind = |each: &Dependency| (each.point.timeline.id, each.is_needed);
+        self.dependencies.retain(|each| each.point.timeline.id != own.id);
+        self.dependencies.sort_unstable_by_key(|each| (kind(each), std::cmp::Reverse(each.point.sequence)));
+        self.dependencies.dedup_by_key(|each| kind(each));
+    }
+
+    /// Whether the GPU could wait for all its dependencies. It gives one that it would have to, if there is any.
+    pub(super) fn survey(&mut self, own: &Timeline) -> Result<Option<Point>, Obstacle> {
+        let check = |Dependency { point, is_needed }: &Dependency| {
+            point.check().or_else(|error| if *is_needed { Err(Obstacle::Lost(error)) } else { Ok(()) })
+        };
+        // Working from the end keeps the time linear where there are thousands.
+        while let Some(last) = self.dependencies.last().filter(|last| last.point.is_over()) {
+            check(last)?;
+            own.adopt_notice(own.progress.issued() + 1, &last.point);
+            self.dependencies.pop();
+        }
+        if let Some(last) = self.dependencies.last().filter(|_| self.dependencies.len() > MAX_WAITS) {
+            return Err(Obstacle::Unfinished(last.point.clone()));
+        }
+        let mut unfinished = None;
+        for dependency @ Dependency { point, .. } in &self.dependencies {
+            check(dependency)?;
+            if point.is_lost() || point.is_done() {
+                continue;
+            }
+            if point.sequence > point.timeline.progress.issued() {
+                return Err(Obstacle::Unissued(point.clone()));
+            }
+            unfinished = Some(point);
+        }
+        Ok(unfinished.cloned())
+    }
+}

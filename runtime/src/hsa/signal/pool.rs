@@ -1,0 +1,172 @@
+//! The 64 bytes of each signal, which GPUs and the host share.
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
+
+use kfd_sys::firmware::{AMD_SIGNAL_KIND_USER, amd_signal_t};
+
+use crate::base::Result;
+use crate::base::sync::Lock;
+use crate::driver::{Allocation, Effort, Event, Kind, Purpose, Vm};
+use crate::wait::Interest;
+
+const SIGNALS_PER_ALLOCATION: u64 = 2048;
+const SIGNAL_SIZE: u64 = size_of::<amd_signal_t>() as u64;
+
+/// An `amd_signal_t`. The host keeps its own state in the reserved words at the end.
+#[repr(C)]
+pub(crate) struct SignalFields {
+    pub kind: i64,
+    pub value: AtomicI64,
+    event: [u64; 2],
+    pub time_stamps: [AtomicU64; 2],
+    queue: u64,
+    pub interest: Interest,
+    pub state: AtomicU32,
+}
+
+const _: () = assert!(
+    offset_of!(SignalFields, time_stamps) == offset_of!(amd_signal_t, start_ts)
+        && offset_of!(SignalFields, interest) == offset_of!(amd_signal_t, reserved3)
+        && size_of::<SignalFields>() == size_of::<amd_signal_t>()
+);
+
+impl SignalFields {
+    /// The GPU's clock at the start and end of the last work that was timed with it.
+    pub fn read_time_stamps(&self) -> (u64, u64) {
+        self.time_stamps.each_ref().map(|stamp| stamp.load(Ordering::Acquire)).into()
+    }
+}
+
+/// Signals that all fire one event, or none. Their memory is mapped on every open GPU until the pool is dropped.
+pub(crate) struct SignalPool {
+    blank: amd_signal_t,
+    /// How many signals have been taken, which tells the users of one address apart.
+    taken: AtomicU32,
+    stock: Lock<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    free: Vec<u64>,
+    /// By address.
+    ranges: Vec<Range<u64>>,
+    memory: Vec<Allocation>,
+}
+
+impl Stock {
+    #[inline]
+    fn contains(&self, address: u64) -> bool {
+        let below = self.ranges[..self.ranges.partition_point(|range| range.start <= address)].last();
+        address.is_multiple_of(SIGNAL_SIZE) && below.is_some_and(|range| address < range.end)
+    }
+}
+
+impl SignalPool {
+    pub fn new(event: Option<Event>) -> Arc<Self> {
+        let silent = amd_signal_t { kind: AMD_SIGNAL_KIND_USER, ..Default::default() };
+        Arc::new(Self { blank: event.map_or(silent, Event::signal), taken: 0.into(), stock: Lock::default() })
+    }
+
+    pub fn take(self: &Arc<Self>, vm: &Arc<Vm>, value: i64, effort: Effort) -> Result<SignalSlot> {
+        let slot = SignalSlot { address: self.take_address(vm, effort)?.0, pool: Arc::clone(self) };
+        slot.fields().value.store(value, Ordering::Relaxed);
+        Ok(slot)
+    }
+
+    /// A signal with a stale value, which the caller must give back, and how many have been taken with it.
+    #[inline]
+    pub(super) fn take_address(&self, vm: &Arc<Vm>, effort: Effort) -> Result<(u64, u32)> {
+        loop {
+            let mut stock = self.stock.lock();
+            if let Some(address) = stock.free.pop() {
+                let taken = self.taken().wrapping_add(1);
+                self.taken.store(taken, Ordering::Relaxed);
+                return Ok((address, taken));
+            }
+            drop(stock);
+            self.grow(vm, effort)?;
+        }
+    }
+
+    #[inline]
+    pub(super) fn taken(&self) -> u32 {
+        self.taken.load(Ordering::Relaxed)
+    }
+
+    /// If any signal of the pool is at `address`, lets `decide` look at it, and takes it back if that says so.
+    #[inline]
+    pub(super) fn give_back_if(&self, address: u64, decide: impl FnOnce() -> bool) -> bool {
+        let mut stock = self.stock.lock();
+        let is_taken_back = stock.contains(address) && decide();
+        stock.free.extend(is_taken_back.then_some(address));
+        is_taken_back
+    }
+
+    pub(super) fn contains(&self, address: u64) -> bool {
+        self.stock.lock().contains(address)
+    }
+
+    #[cold]
+    fn grow(&self, vm: &Arc<Vm>, effort: Effort) -> Result<()> {
+        let (kind, size) = (Kind::SharedHost, SIGNALS_PER_ALLOCATION * SIGNAL_SIZE);
+        let allocate = || Allocation::new(vm, kind, size, Purpose::Internal("the signals"));
+        let mut memory = vm.obtain(kind, effort, allocate)?;
+        // SAFETY: the pool keeps the memory, and does nothing else with it.
+        unsafe { self.adopt(memory.bytes_mut()) };
+        self.stock.lock().memory.push(memory);
+        Ok(())
+    }
+
+    /// Makes signals of whole pages.
+    ///
+    /// # Safety
+    /// They are of the kind [`Kind::SharedHost`], stay for as long as the pool, and have no other use.
+    pub unsafe fn adopt(&self, memory: &mut [u8]) {
+        let (start, size) = (memory.as_ptr() as u64, memory.len() as u64);
+        bytemuck::cast_slice_mut(memory).fill(self.blank);
+        let mut stock = self.stock.lock();
+        stock.free.extend((0..size / SIGNAL_SIZE).rev().map(|index| start + index * SIGNAL_SIZE));
+        stock.ranges.push(start..start + size);
+        stock.ranges.sort_by_key(|range| range.start);
+    }
+
+    /// The signal at `address`, whoever has it now.
+    ///
+    /// # Safety
+    /// The address is that of a signal that was taken from this pool.
+    #[inline]
+    pub unsafe fn fields_at(&self, address: u64) -> &SignalFields {
+        // SAFETY: the pool keeps its memory mapped, and the fields that change are atomics.
+        unsafe { &*(address as *const SignalFields) }
+    }
+}
+
+/// One signal. Dropping it hands it to the next taker, so no packet may name it by then.
+pub(crate) struct SignalSlot {
+    address: u64,
+    pool: Arc<SignalPool>,
+}
+
+impl SignalSlot {
+    /// The handle that packets hold.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    #[inline]
+    pub fn fields(&self) -> &SignalFields {
+        // SAFETY: the slot came from this pool.
+        unsafe { self.pool.fields_at(self.address) }
+    }
+}
+
+impl Drop for SignalSlot {
+    fn drop(&mut self) {
+        self.pool.stock.lock().free.push(self.address);
+    }
+}

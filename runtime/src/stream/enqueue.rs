@@ -1,0 +1,89 @@
+//! The launch path: arguments, kernarg segment, packet, ring.
+
+use kfd_sys::aql::Scope;
+
+use super::buffer::Region;
+use super::launch::{Checked, Grid, Payload};
+use super::module::Kernel;
+use super::order::{Grouping, Order, Uses};
+use crate::base::{LaunchError, Result};
+use crate::hsa::channel::{Command, Footprint, MAX_KERNARGS, Work, in_order};
+
+impl<A: Payload> Uses for Checked<'_, A> {
+    #[inline(always)]
+    fn each_region(&self, visit: impl FnMut(Region<'_>)) {
+        self.kernel.regions(self.arguments, visit);
+    }
+
+    #[inline(always)]
+    fn is_untracked(&self) -> bool {
+        self.arguments.is_untracked()
+    }
+}
+
+impl Order {
+    /// Checks a launch and queues it. With a queue that has room, and nothing to wait for, it makes no system call,
+    /// allocates nothing and takes no lock.
+    #[inline(always)]
+    pub(super) fn launch(
+        &mut self,
+        kernel: &Kernel,
+        grid: &Grid,
+        arguments: &impl Payload,
+        grouping: Grouping,
+    ) -> Result<()> {
+        self.timeline().check()?;
+        let launch = kernel.check(self.timeline().vm(), grid, arguments)?;
+        let (kernargs, alignment) = (launch.layout.size(), launch.layout.alignment());
+        let room = (Footprint { steps: 1, kernargs, alignment }, launch.wave_scratch);
+        let is_written = kernel.is_plain()
+            && self.profiler.is_none()
+            && self.write_directly(
+                &launch,
+                room,
+                grouping,
+                #[inline(always)]
+                |writer, acquire| {
+                    let queue = writer.descriptor;
+                    let (address, segment) = writer.take_kernargs(kernargs, alignment);
+                    launch.write_kernargs(segment, queue);
+                    writer.push(&in_order(launch.packet(address), acquire));
+                },
+            );
+        if is_written { Ok(()) } else { self.schedule_launch(kernel, grid, arguments, grouping) }
+    }
+
+    /// The general case, in which the scheduler gets the launch whatever it lacks: a queue, scratch, waits, room.
+    #[inline(never)]
+    fn schedule_launch(
+        &mut self,
+        kernel: &Kernel,
+        grid: &Grid,
+        arguments: &impl Payload,
+        grouping: Grouping,
+    ) -> Result<()> {
+        // Checking again lets the common case keep what it found in registers.
+        let launch = kernel.check(self.timeline().vm(), grid, arguments)?;
+        let size = launch.layout.size();
+        if size > MAX_KERNARGS {
+            return Err(kernel.refuse(LaunchError::KernargSize { needed: size, limit: MAX_KERNARGS }));
+        }
+        // The host readies a buffer for output, and reads it afterwards.
+        let open_output = kernel.open_output();
+        let scope = if open_output.is_some() { Scope::System } else { Scope::Agent };
+        let mut work = Work::new(scope, scope);
+        let offset = work.add_kernargs(size, launch.layout.alignment());
+        launch.write_kernargs(&mut work.kernargs[offset..], 0);
+        work.push(Command::Launch {
+            packet: in_order(launch.packet(0), scope),
+            offset,
+            queue_field: kernel.queue_field(),
+        });
+        work.first_launch = grouping.position;
+
+        let mut submission = self.timed(work, || kernel.display_name());
+        submission.open_output = open_output;
+        let refuse = |problem| kernel.refuse(problem);
+        self.submit(submission, &launch, Some((launch.wave_scratch, &refuse)), grouping.ends).map(drop)
+    }
+}

@@ -1,0 +1,88 @@
+//! From a kernel, a grid and arguments to a kernarg segment and a packet.
+
+mod dynamic;
+mod grid;
+mod prepare;
+mod typed;
+
+use aqlrt_loader::{Parameter, ParameterKind};
+
+pub use self::dynamic::Args;
+pub use self::grid::{Extent, Grid};
+pub(crate) use self::prepare::Checked;
+pub(crate) use self::typed::Typed;
+pub use self::typed::{Address, Argument, Arguments, In, Local, Out, Param, Signature, TypedKernel};
+use super::buffer::{OwnedRegion, Region};
+use super::module::Kernel;
+use crate::base::LaunchError;
+
+/// One argument.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Bytes(&'a [u8]),
+    Memory(Region<'a>),
+    /// A pointer that is not tracked.
+    Address(u64),
+    /// This many bytes of LDS.
+    Local(u32),
+}
+
+/// The arguments of a launch, typed or not. For a tuple every match on a [`Value`] folds away.
+pub(crate) trait Payload {
+    /// Visits the arguments in order, with their indices.
+    fn each(&self, visit: impl FnMut(usize, Value<'_>));
+
+    /// Whether they are complete and fit `kernel`, if that is not known from their type.
+    fn check(&self, kernel: &Kernel) -> Result<(), LaunchError>;
+
+    /// Buffers that the kernel reaches through pointers inside other arguments or buffers.
+    fn indirect(&self) -> &[OwnedRegion];
+
+    /// Whether the kernel may touch memory that is not listed.
+    fn is_untracked(&self) -> bool;
+
+    /// Visits the buffers that the arguments name, and the indirect ones.
+    #[inline(always)]
+    fn regions(&self, mut visit: impl FnMut(Region<'_>)) {
+        self.each(
+            #[inline(always)]
+            |_, value| {
+                if let Value::Memory(region) = value {
+                    visit(region);
+                }
+            },
+        );
+        for region in self.indirect() {
+            visit(region.borrow());
+        }
+    }
+}
+
+/// How an argument is passed, and its size.
+#[derive(Clone, Copy)]
+pub struct Shape(ParameterKind, usize);
+
+impl Shape {
+    const POINTER: Self = Self(ParameterKind::Buffer, 8);
+    const LOCAL: Self = Self(ParameterKind::DynamicLds, 4);
+
+    fn check(self, index: usize, parameter: &Parameter) -> Result<(), LaunchError> {
+        let describe = |kind| match kind {
+            ParameterKind::Value => "a value",
+            ParameterKind::Buffer => "a pointer",
+            ParameterKind::DynamicLds => "a pointer to LDS",
+            _ => "an image, sampler, pipe or queue, which aqlrt does not provide",
+        };
+        if self.0 != parameter.kind() {
+            return Err(LaunchError::ArgumentKind {
+                index,
+                expected: describe(parameter.kind()),
+                given: describe(self.0),
+            });
+        }
+        if self.1 != parameter.size() {
+            return Err(LaunchError::ArgumentSize { index, expected: parameter.size(), given: self.1 });
+        }
+        Ok(())
+    }
+}

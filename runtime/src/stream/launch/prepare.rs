@@ -1,0 +1,211 @@
+//! The steps of a launch that streams, graphs and HSA queues share.
+
+use std::sync::Arc;
+
+use aqlrt_loader::{HiddenArguments, KernargLayout, Parameter};
+use kfd_sys::aql::{HSA_PACKET_TYPE_KERNEL_DISPATCH, RawPacket, hsa_kernel_dispatch_packet_t};
+use kfd_sys::scratch::wave_bytes;
+
+use super::{Args, Grid, Payload, Value};
+use crate::base::{Error, LaunchError, Result, invalid};
+use crate::driver::Vm;
+use crate::hsa::{Packet, Queue, RawMemory};
+use crate::stream::buffer::{Access, Region};
+use crate::stream::module::Kernel;
+
+/// What HIP gives a work-item whose stack the compiler cannot bound.
+const DEFAULT_STACK: u32 = 1024;
+
+/// A launch that has passed its checks.
+pub(crate) struct Checked<'a, A> {
+    pub kernel: &'a Kernel,
+    pub layout: &'a KernargLayout,
+    pub arguments: &'a A,
+    grid: &'a Grid,
+    /// LDS holds the kernel's own variables, then the grid's dynamic part, then the LDS arguments.
+    static_lds: u32,
+    lds: u32,
+    private: u32,
+    pub wave_scratch: u64,
+}
+
+/// Places an LDS argument of `bytes` at the cursor, and moves the cursor past it.
+#[inline]
+fn place_local(cursor: &mut u64, parameter: &Parameter, bytes: u32) -> u64 {
+    let start = cursor.next_multiple_of(parameter.pointee_alignment().into());
+    *cursor = start + u64::from(bytes);
+    start
+}
+
+impl Kernel {
+    #[cold]
+    pub(crate) fn refuse(&self, problem: LaunchError) -> Error {
+        Error::Launch { kernel: self.display_name(), problem }
+    }
+
+    /// Holds a launch against the kernel's metadata and the limits of the GPU that is to run it.
+    #[inline(always)]
+    pub(crate) fn check<'a, A: Payload>(
+        &'a self,
+        vm: &Arc<Vm>,
+        grid: &'a Grid,
+        arguments: &'a A,
+    ) -> Result<Checked<'a, A>> {
+        let (info, size, refuse) = (self.info(), || grid.group_size(), |problem| Err(self.refuse(problem)));
+        if !self.is_on(vm) {
+            return refuse(LaunchError::WrongDevice);
+        }
+        if let Err(problem) = arguments.check(self) {
+            return refuse(problem);
+        }
+        if let Some(required) = info.required_workgroup_size().filter(|&required| required != size()) {
+            return refuse(LaunchError::RequiredGroupSize { required, given: size() });
+        }
+        let (items, limit) = (grid.group_items, info.max_flat_workgroup_size());
+        if items > u64::from(limit) {
+            return refuse(LaunchError::GroupTooLarge { size: size(), items, limit });
+        }
+        if grid.has_partial_group && info.needs_uniform_groups() {
+            return refuse(LaunchError::PartialGroup { items: grid.items, size: size() });
+        }
+
+        let (layout, static_lds) = (info.kernarg(), info.lds_size());
+        let mut lds = u64::from(static_lds) + u64::from(grid.dynamic_lds);
+        arguments.each(|index, value| {
+            if let Value::Local(bytes) = value {
+                place_local(&mut lds, &layout.parameters()[index], bytes);
+            }
+        });
+        if lds > u64::from(vm.gpu.lds_bytes) {
+            return refuse(LaunchError::Lds { needed: lds, fixed: static_lds, limit: vm.gpu.lds_bytes });
+        }
+
+        let mut private = info.private_size();
+        if info.uses_dynamic_stack() {
+            private = private.saturating_add(grid.stack.unwrap_or(DEFAULT_STACK));
+        }
+        let wave_scratch = if private == 0 { 0 } else { wave_bytes(vm.gpu.gfx, private, info.wave_size()) };
+        Ok(Checked {
+            kernel: self,
+            layout,
+            arguments,
+            grid,
+            static_lds,
+            lds: lds as u32,
+            private,
+            wave_scratch,
+        })
+    }
+
+    /// Visits all the memory that a launch uses. It counts as reading its code, though it may write the variables.
+    #[inline(always)]
+    pub(crate) fn regions(&self, arguments: &impl Payload, mut visit: impl FnMut(Region<'_>)) {
+        arguments.regions(&mut visit);
+        self.externals().iter().for_each(|region| visit(region.borrow()));
+        visit(Region { lease: self.code(), address: 0, bytes: 0, access: Access::Read });
+    }
+}
+
+/// Not inlined: as parameters the references are known not to alias, so no value is spilled on its way.
+#[inline(never)]
+fn write_hidden(
+    segment: &mut [u8],
+    layout: &KernargLayout,
+    grid: &Grid,
+    constants: &HiddenArguments,
+    dynamic_lds_size: u32,
+    queue: u64,
+) {
+    let hidden = HiddenArguments {
+        block_count: grid.whole_groups,
+        group_size: grid.group,
+        remainder: grid.remainder,
+        global_offset: grid.offset.map(u64::from),
+        dimensions: grid.dimensions,
+        dynamic_lds_size,
+        queue,
+        ..*constants
+    };
+    layout.fill(segment, &hidden);
+}
+
+impl<A: Payload> Checked<'_, A> {
+    /// Writes the whole kernarg segment, for the queue whose descriptor has this address.
+    #[inline(always)]
+    pub fn write_kernargs(&self, segment: &mut [u8], queue: u64) {
+        let (grid, parameters, constants) =
+            (self.grid, self.layout.parameters(), self.kernel.constant_hidden());
+        write_hidden(segment, self.layout, grid, constants, self.lds - self.static_lds, queue);
+        let mut lds = u64::from(self.static_lds) + u64::from(grid.dynamic_lds);
+        self.arguments.each(
+            #[inline(always)]
+            |index, value| {
+                let parameter = &parameters[index];
+                let place = &mut segment[parameter.offset()..];
+                match value {
+                    Value::Bytes(bytes) => place[..bytes.len()].copy_from_slice(bytes),
+                    Value::Memory(Region { address, .. }) | Value::Address(address) => {
+                        place[..8].copy_from_slice(&address.to_le_bytes());
+                    }
+                    Value::Local(bytes) => {
+                        place[..4]
+                            .copy_from_slice(&(place_local(&mut lds, parameter, bytes) as u32).to_le_bytes());
+                    }
+                }
+            },
+        );
+    }
+
+    /// The dispatch packet, without its header and completion signal.
+    #[inline(always)]
+    pub fn packet(&self, kernarg_address: u64) -> RawPacket {
+        let grid = self.grid;
+        bytemuck::must_cast(hsa_kernel_dispatch_packet_t {
+            setup: grid.dimensions,
+            workgroup_size_x: grid.group[0],
+            workgroup_size_y: grid.group[1],
+            workgroup_size_z: grid.group[2],
+            grid_size_x: grid.items[0],
+            grid_size_y: grid.items[1],
+            grid_size_z: grid.items[2],
+            private_segment_size: self.private,
+            group_segment_size: self.lds,
+            kernel_object: self.kernel.object(),
+            kernarg_address,
+            ..Default::default()
+        })
+    }
+}
+
+impl Queue {
+    /// Checks a launch as a stream would, sets scratch aside for it, writes its kernarg segment at `offset` of
+    /// `kernargs`, and returns its packet. The packet may be submitted to this queue any number of times.
+    pub fn prepare(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: &Args,
+        kernargs: &mut RawMemory,
+        offset: usize,
+    ) -> Result<Packet> {
+        let queue = self.hardware()?;
+        let launch = kernel.check(&queue.vm, &grid, args)?;
+        if kernel.prints_to_buffer() {
+            return Err(
+                kernel.refuse(LaunchError::MissingService("a printf buffer (only streams have them)"))
+            );
+        }
+        let (size, alignment, room) = (launch.layout.size(), launch.layout.alignment(), kernargs.size());
+        let address = kernargs.address().wrapping_add(offset as u64);
+        let segment = kernargs.bytes_mut()?.get_mut(offset..).and_then(|rest| rest.get_mut(..size));
+        let Some(segment) = segment.filter(|_| offset.is_multiple_of(alignment)) else {
+            let name = kernel.display_name();
+            return Err(invalid!(
+                "{name}: kernargs take {size} bytes aligned to {alignment}, got offset {offset} of {room}"
+            ));
+        };
+        queue.reserve_scratch(launch.wave_scratch).map_err(|problem| kernel.refuse(problem))?;
+        launch.write_kernargs(segment, self.descriptor());
+        Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, launch.packet(address)))
+    }
+}

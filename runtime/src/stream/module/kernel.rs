@@ -1,0 +1,138 @@
+//! One kernel of a loaded module.
+
+use std::fmt;
+use std::sync::Arc;
+
+use aqlrt_loader::{HiddenArguments, Parameter};
+
+use super::Module;
+use crate::base::Result;
+use crate::driver::{Vm, display_name};
+use crate::hsa::channel::MAX_KERNARGS;
+use crate::hsa::schedule::OpenOutput;
+use crate::stream::buffer::{Lease, OwnedRegion};
+use crate::stream::services::{self, Printer, hidden_offset};
+
+/// A kernel that can be launched on the device that loaded it. It keeps its module loaded.
+#[derive(Clone)]
+pub struct Kernel(Arc<Inner>);
+
+/// What a launch needs, gathered so that it follows few pointers.
+struct Inner {
+    info: aqlrt_loader::Kernel,
+    vm: Arc<Vm>,
+    object: u64,
+    code: Lease,
+    externals: Box<[OwnedRegion]>,
+    /// The hidden arguments that are the same in every launch.
+    hidden: HiddenArguments,
+    printf: Option<Arc<Printer>>,
+    queue_field: Option<usize>,
+    is_plain: bool,
+    module: Module,
+}
+
+impl Kernel {
+    pub(super) fn new(module: &Module, info: &aqlrt_loader::Kernel) -> Result<Self> {
+        let loaded = module.0.get()?;
+        let context = &loaded.code.peek().context;
+        let vm = &context.vm;
+        let (pointers, printf) = services::provide(context, info, loaded.version)?;
+        Ok(Self(Arc::new(Inner {
+            is_plain: printf.is_none() && info.kernarg().size() <= MAX_KERNARGS,
+            queue_field: hidden_offset(info, "hidden_queue_ptr"),
+            info: info.clone(),
+            vm: Arc::clone(vm),
+            object: loaded.base + info.descriptor_offset(),
+            code: loaded.code.clone(),
+            externals: loaded.externals.as_slice().into(),
+            hidden: HiddenArguments {
+                private_base: vm.scratch_aperture,
+                shared_base: vm.lds_aperture,
+                ..pointers
+            },
+            printf,
+            module: module.clone(),
+        })))
+    }
+
+    /// The name of its symbol, without `.kd`.
+    pub fn name(&self) -> &str {
+        self.0.info.name()
+    }
+
+    /// Each explicit parameter's name, offset, size and kind.
+    #[inline]
+    pub fn params(&self) -> &[Parameter] {
+        self.0.info.kernarg().parameters()
+    }
+
+    /// Its metadata: registers, LDS, scratch, limits on groups and occupancy.
+    #[inline]
+    pub fn info(&self) -> &aqlrt_loader::Kernel {
+        &self.0.info
+    }
+
+    /// The address of its descriptor, which is a dispatch packet's `kernel_object`.
+    #[inline]
+    pub fn object(&self) -> u64 {
+        self.0.object
+    }
+
+    /// The module that it is in.
+    pub fn module(&self) -> &Module {
+        &self.0.module
+    }
+
+    pub(crate) fn display_name(&self) -> String {
+        display_name(&self.0.info)
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self, vm: &Arc<Vm>) -> bool {
+        Arc::ptr_eq(&self.0.vm, vm)
+    }
+
+    #[inline]
+    pub(crate) fn code(&self) -> &Lease {
+        &self.0.code
+    }
+
+    #[inline]
+    pub(crate) fn externals(&self) -> &[OwnedRegion] {
+        &self.0.externals
+    }
+
+    #[inline]
+    pub(crate) fn constant_hidden(&self) -> &HiddenArguments {
+        &self.0.hidden
+    }
+
+    #[inline]
+    pub(crate) fn prints_to_buffer(&self) -> bool {
+        self.0.printf.is_some()
+    }
+
+    /// Whether its launches can be written straight into a ring.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.is_plain
+    }
+
+    /// Where its kernargs have the address of their queue, if they do.
+    pub(crate) fn queue_field(&self) -> Option<usize> {
+        self.0.queue_field
+    }
+
+    /// If it prints through a buffer, what gets one launch its own.
+    pub(crate) fn open_output(&self) -> Option<OpenOutput> {
+        let printer = Arc::clone(self.0.printf.as_ref()?);
+        Some(Box::new(move |kernargs| printer.open(kernargs)))
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Kernel({})", self.name())
+    }
+}

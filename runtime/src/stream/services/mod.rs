@@ -1,0 +1,84 @@
+//! What running kernels ask of the host.
+
+mod console;
+mod format;
+mod hostcall;
+mod printf;
+
+use std::sync::Arc;
+
+use aqlrt_loader::{HiddenArguments, Kernel, Services as Listed};
+use kfd_sys::topology::HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT;
+
+use self::console::Console;
+use self::hostcall::Hostcall;
+pub(super) use self::printf::Printer;
+use super::{DeviceContext, Trace};
+use crate::base::sync::{Lock, Rank};
+use crate::base::{Error, LaunchError, Result};
+use crate::driver::{Tripwire, display_name};
+
+/// One GPU's. They last as long as the connection, since kernels may run until that ends.
+pub(crate) struct Services {
+    pub console: Arc<Console>,
+    pub trace: Option<Arc<Trace>>,
+    hostcall: Lock<Option<Hostcall>>,
+}
+
+impl Services {
+    pub fn new(trace: Option<Arc<Trace>>) -> Arc<Self> {
+        Arc::new(Self { console: Console::new(), trace, hostcall: Lock::new(Rank::Hostcall, None) })
+    }
+}
+
+/// Where a kernel has the hidden argument of this name, if it does.
+pub(super) fn hidden_offset(kernel: &Kernel, name: &str) -> Option<usize> {
+    kernel
+        .kernarg()
+        .hidden_parameters()
+        .iter()
+        .find(|each| each.kind().name() == name)
+        .map(|each| each.offset())
+}
+
+/// The service pointers of a kernel, and its printer if it prints through a buffer.
+///
+/// A compiler lists a pointer unless it can prove it unused. So a kernel that lists only some is refused if
+/// one is missing. One that lists them wholesale, as unoptimised code does, gets addresses at which a use
+/// faults by name.
+pub(super) fn provide(
+    context: &DeviceContext,
+    kernel: &Kernel,
+    version: u32,
+) -> Result<(HiddenArguments, Option<Arc<Printer>>)> {
+    let (vm, listed) = (&context.vm, kernel.kernarg().services());
+    let is_wholesale =
+        version < 5 || listed.contains(Listed::HOSTCALL | Listed::MULTIGRID_SYNC | Listed::HEAP);
+    let tripwire = |name| vm.driver.table.tripwire(&vm.driver.kfd, Tripwire::Service(name));
+    let missing = |service, name| match listed.contains(service) {
+        false => Ok(0),
+        true if is_wholesale => tripwire(name),
+        true => {
+            Err(Error::Launch { kernel: display_name(kernel), problem: LaunchError::MissingService(name) })
+        }
+    };
+    let mut pointers = HiddenArguments {
+        heap: missing(Listed::HEAP, "the device heap (malloc or new)")?,
+        multigrid_sync: missing(Listed::MULTIGRID_SYNC, "grid-wide synchronisation (a cooperative launch)")?,
+        default_queue: missing(Listed::DEFAULT_QUEUE, "device-side enqueue")?,
+        completion_action: missing(Listed::COMPLETION_ACTION, "device-side enqueue")?,
+        ..Default::default()
+    };
+    if vm.host_link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT != 0) {
+        pointers.hostcall_buffer =
+            missing(Listed::HOSTCALL, "hostcall (printf or assert) without PCIe atomics")?;
+    } else if listed.contains(Listed::HOSTCALL) {
+        pointers.hostcall_buffer = Hostcall::address(context)?;
+    }
+    let mut printer = None;
+    if listed.contains(Listed::PRINTF_BUFFER) {
+        printer = Printer::new(context, kernel);
+        pointers.printf_buffer = tripwire("printf without format strings")?;
+    }
+    Ok((pointers, printer))
+}
