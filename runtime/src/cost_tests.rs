@@ -19,10 +19,11 @@ use crate::*;
 struct Cost {
     system_calls: u32,
     allocations: u32,
+    allocated_bytes: usize,
     locks: u32,
 }
 
-thread_local!(static COST: Cell<Cost> = const { Cell::new(Cost { system_calls: 0, allocations: 0, locks: 0 }) });
+thread_local!(static COST: Cell<Cost> = const { Cell::new(Cost { system_calls: 0, allocations: 0, allocated_bytes: 0, locks: 0 }) });
 
 fn count(add: impl FnOnce(&mut Cost)) {
     let mut cost = COST.get();
@@ -43,7 +44,10 @@ static ALLOCATOR: Counted<std::alloc::System> = Counted(std::alloc::System);
 
 unsafe impl GlobalAlloc for Counted<std::alloc::System> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(|cost| cost.allocations += 1);
+        count(|cost| {
+            (cost.allocations, cost.allocated_bytes) =
+                (cost.allocations + 1, cost.allocated_bytes + layout.size())
+        });
         unsafe { self.0.alloc(layout) }
     }
 
@@ -91,7 +95,7 @@ fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
         let (ones, mut sum, grid) =
             (other.upload(&[1.0]).unwrap(), stream.zeros(1).unwrap(), Grid::items(1, 1).unwrap());
         other.close().unwrap();
-        let Cost { system_calls, allocations, locks } = cost_of(|| drop(gpu.queue(64)));
+        let Cost { system_calls, allocations, locks, .. } = cost_of(|| drop(gpu.queue(64)));
         assert!(system_calls > 0 && allocations > 0 && locks > 0, "the counters count");
         assert_eq!(cost_of(|| drop(gpu.stream())).system_calls, 0);
 
@@ -121,4 +125,20 @@ fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
             assert_eq!(cost_of(allocate).system_calls, 0);
         }
     }
+}
+
+#[test]
+fn a_stream_that_has_worked_takes_under_16_kib() {
+    let gpu = Device::emulated("gfx1100").unwrap();
+    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
+    let (nothing, grid) =
+        (module.kernel("nothing").unwrap().typed::<()>().unwrap(), Grid::items(1, 1).unwrap());
+    let work = || {
+        let mut stream = gpu.stream().unwrap();
+        unsafe { stream.launch(&nothing, grid, ()) }.unwrap().wait().unwrap();
+        stream
+    };
+    // What was freed again counts too.
+    let cost = cost_of(|| drop(std::iter::repeat_with(work).take(200).collect::<Vec<_>>()));
+    assert!(cost.allocated_bytes < 200 * (16 << 10), "{cost:?}");
 }

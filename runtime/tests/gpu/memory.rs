@@ -1,5 +1,6 @@
-//! Pools, pinned and registered memory, and running short.
+//! Heaps, pinned and registered memory, and running short.
 
+use aqlrt::hsa::{Grain, MemoryKind};
 use aqlrt::*;
 
 use crate::rig::*;
@@ -115,5 +116,47 @@ fn a_dma_buf_shares_one_buffer_and_no_neighbour() {
         drop(shared);
         assert_eq!(stream.download(&imported.slice(4..6).unwrap()).unwrap(), [7, 2]);
         assert_says(gpu.import::<u8>(tempfile::tempfile().unwrap()), "not a dma-buf of an AMD GPU");
+    });
+}
+
+#[test]
+fn small_survivors_do_not_pin_the_memory_of_large_neighbours() {
+    on_gpu("gfx1100:vram=256M", |gpu, _| {
+        let mut stream = gpu.copy_stream().unwrap();
+        let pairs = (0..800u32)
+            .map(|index| (stream.zeros::<u8>(256 << 10).unwrap(), stream.upload(&[index]).unwrap()));
+        let (large, small): (Vec<_>, Vec<_>) = pairs.unzip();
+        drop(large);
+        assert_eq!(stream.zeros::<u8>(160 << 20).unwrap().len(), 160 << 20);
+        assert_eq!(stream.download(&small[799]).unwrap(), [799]);
+    });
+}
+
+#[test]
+fn threads_that_take_turns_with_scarce_memory_never_run_out() {
+    on_gpu("gfx1100:vram=64M", |gpu, _| {
+        gpu.copy_stream().unwrap().zeros::<u8>(1).unwrap();
+        let _ballast = gpu.device_memory(gpu.available_memory().unwrap() - (24 << 20)).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..150).for_each(|_| drop(gpu.device_memory(10 << 20).unwrap())));
+            let mut stream = gpu.copy_stream().unwrap();
+            (0..150).for_each(|round| drop(stream.zeros::<u8>((10 << 20) - round % 3 * (2 << 20)).unwrap()));
+        });
+    });
+}
+
+#[test]
+fn scratch_gets_whatever_any_heap_keeps() {
+    on_gpu("gfx1152:vram=512M", |gpu, _| {
+        let (hungry, mut out) = (kernel::<(Out<u32>, u32)>(gpu, "big_private"), gpu.pinned(1).unwrap());
+        let heaps = [Grain::Coarse, Grain::Fine, Grain::Uncached]
+            .map(|grain| gpu.heap(MemoryKind::Device(grain)).unwrap());
+        let kept: Vec<_> =
+            heaps.iter().flat_map(|heap| [(); 4].map(|()| heap.allocate(8 << 20).unwrap())).collect();
+        let _ballast = gpu.device_memory(gpu.available_memory().unwrap()).unwrap();
+        drop(kept);
+        assert_eq!(gpu.available_memory().unwrap(), 0);
+        unsafe { gpu.stream().unwrap().launch(&hungry, one(), (&mut out, 64)).unwrap() };
+        assert_eq!(out.read().unwrap(), [64]);
     });
 }

@@ -63,13 +63,17 @@ impl Seat {
         &self.branches[(id.rotate_right(depth * BITS) & MASK) as usize]
     }
 
+    /// A timeline's seat and its permit. One load gives both, since the seat may go to another at any time.
     #[inline(always)]
-    fn find(&self, id: u64) -> Option<&Self> {
+    fn find(&self, id: u64) -> Option<(&Self, u64)> {
         let (mut seat, mut depth) = (self, 0);
-        while seat.holder.load(Ordering::Relaxed) >> BITS != id {
+        loop {
+            let holder = seat.holder.load(Ordering::Relaxed);
+            if holder >> BITS == id {
+                return Some((seat, holder & MASK));
+            }
             (seat, depth) = (seat.branch(id, depth).get()?, depth + 1);
         }
-        Some(seat)
     }
 
     /// Only the holder of the record's lock calls this.
@@ -79,13 +83,7 @@ impl Seat {
             (seat, depth) = (seat.branch(id, depth).get_or_init(Box::default), depth + 1);
         }
         seat.latest.write.store(0, Ordering::Relaxed);
-        seat.holder.store(id << BITS, Ordering::Relaxed);
         seat
-    }
-
-    #[inline(always)]
-    fn permit(&self) -> u64 {
-        self.holder.load(Ordering::Relaxed) & MASK
     }
 
     #[inline(always)]
@@ -105,13 +103,13 @@ impl Usage {
     /// Whether a use by the timeline with this id has nothing to wait for.
     #[inline(always)]
     pub fn permits(&self, id: u64, access: Access) -> bool {
-        self.seats.find(id).is_some_and(|seat| seat.permit() >= permit_for(access))
+        self.seats.find(id).is_some_and(|(_, permit)| permit >= permit_for(access))
     }
 
     /// Notes a use that was found to be permitted within the same use of the timeline's channel.
     #[inline(always)]
     pub fn note(&self, id: u64, sequence: u64, access: Access) {
-        self.seats.find(id).inspect(|seat| seat.note(sequence, access));
+        self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
     }
 
     /// Takes away the permits that conflict with a use, and gives what that has to wait for. The caller holds the
@@ -126,8 +124,7 @@ impl Usage {
             Access::ReadWrite => (&record.seated[..], NO_PERMIT),
         };
         for rival in rivals.iter().filter(|rival| rival.id != user.id) {
-            let seat = self.seat_of(rival);
-            if seat.permit() > permit {
+            if let Some((seat, _)) = self.seats.find(rival.id).filter(|&(_, held)| held > permit) {
                 seat.holder.store(rival.id << BITS | permit, Ordering::Relaxed);
                 rival.channel.interpose();
             }
@@ -146,12 +143,12 @@ impl Usage {
             *writer = Some(Arc::clone(timeline));
         }
         self.prune(&mut record);
-        let seat = self.seats.find(timeline.id).unwrap_or_else(|| {
+        let (seat, held) = self.seats.find(timeline.id).unwrap_or_else(|| {
             record.seated.push(Arc::clone(timeline));
-            self.seats.take_vacant(timeline.id)
+            (self.seats.take_vacant(timeline.id), NO_PERMIT)
         });
         seat.note(*sequence, access);
-        seat.holder.store(timeline.id << BITS | seat.permit().max(permit_for(access)), Ordering::Relaxed);
+        seat.holder.store(timeline.id << BITS | held.max(permit_for(access)), Ordering::Relaxed);
     }
 
     /// Forgets what is over for good, whenever the record has doubled.
@@ -170,7 +167,7 @@ impl Usage {
     }
 
     fn seat_of(&self, user: &Timeline) -> &Seat {
-        self.seats.find(user.id).expect("every timeline of the record has a seat")
+        self.seats.find(user.id).expect("every timeline of the record has a seat").0
     }
 
     fn last_use(&self, user: &Arc<Timeline>) -> Point {
