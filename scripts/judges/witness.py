@@ -39,6 +39,7 @@ CALLS = {
     "eop_size_high @save_area . save_area_size control_stack_size sdma_engine pad",
 }
 SAVE_AREA = "state0 state1 state2 state3 debug_offset debug_size @error_word . @error_event ."
+COMPLETION = "completion signal"
 SIGNAL = "kind kind_high value value_high @mailbox . @event . @start . @end . @queue ."
 DISPATCH = "header_and_setup group_xy group_z grid_x grid_y grid_z private lds @kernel . @kernargs . @reserved . @done ."
 VENDOR_PACKET = "header jump @buffer . control remaining r0 r1 r2 r3 r4 r5 r6 r7 @done ."
@@ -110,6 +111,8 @@ def facts_of(line: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             # Word 1 of the scratch descriptor also holds the top of the address.
             words[37] &= 0xFFFF0000
             yield from fields(f"descriptor {'with' if words[35] else 'without'} scratch", DESCRIPTOR, words)
+        case "signal" if line["role"] == COMPLETION:
+            yield COMPLETION, " ".join(map(" ".join, fields("", SIGNAL, words)))
         case "signal":
             yield from fields(line["role"], SIGNAL, words)
         case "packet" if words[0] & 0xFF == 0:
@@ -166,7 +169,10 @@ def compare(context: Context, machine: str) -> list[str]:
     for hsa, facts in (("system", rocr), ("aqlrt", aqlrt)):
         emulated(context, machine, hsa_client(context), code, "add", hsa=hsa, record=ours)
         facts.update(read_copy_facts(ours))
+    # ROCr's job has a signal that interrupts and one that does not. aqlrt's has the first only if a wait sleeps.
+    rocr[COMPLETION] &= aqlrt[COMPLETION]
     for needed in (
+        COMPLETION,
         "SDMA copy count",
         "dispatch private",
         "descriptor with scratch tmpring_size",

@@ -80,7 +80,12 @@ static void run_private(const char *name) {
   for (unsigned i = 0; i < 1024; i++) EXPECT(out[i] == 2 * i + 3);
 }
 
-static void witness(void) { run_private("private_small.kd"); }
+static void witness(void) {
+  hsa_barrier_and_packet_t barrier = {0};
+  CALL(hsa_amd_signal_create(1, 0, NULL, HSA_AMD_SIGNAL_AMD_GPU_ONLY, &barrier.completion_signal));
+  submit(&barrier, HSA_PACKET_TYPE_BARRIER_AND, 0);
+  run_private("private_small.kd");
+}
 
 // Scratch is made, grown, lent for one dispatch, and made again.
 static void scratch(void) {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use kfd_sys::aql::*;
+use kfd_sys::firmware::amd_signal_t;
 
-use super::Cursor;
 use super::work::{Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
+use super::{Cursor, DEPTH};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind, Vm};
 use crate::hsa::builtin::Builtin;
@@ -16,6 +17,9 @@ const RING_PACKETS: u64 = 2 * MAX_STEPS;
 const KERNARG_BYTES: u64 = 4 * MAX_KERNARGS as u64;
 /// The packets that are kept free for ending a submission that has none, and for an alarm after it.
 const SPARE_PACKETS: u64 = 2;
+/// The signals of alarms lie behind the kernargs. Each serves again only when its alarm has long been passed.
+const ALARM_SIGNALS: u64 = 2 * DEPTH as u64;
+const SIGNAL_BYTES: u64 = size_of::<amd_signal_t>() as u64;
 const BLIT_GROUP_SIZE: u64 = 64;
 
 pub(crate) struct AqlWriter {
@@ -24,6 +28,8 @@ pub(crate) struct AqlWriter {
     /// The address of the queue's `amd_queue_t`.
     pub descriptor: u64,
     kernargs: Allocation,
+    alarm: amd_signal_t,
+    alarms_made: u64,
     builtin: Builtin,
     blit_groups: u64,
     pub(super) next: Cursor,
@@ -59,9 +65,12 @@ impl AqlWriter {
         builtin: Builtin,
     ) -> Result<Self> {
         let queue = AqlQueue::new(vm, list, RING_PACKETS as u32, setup)?;
+        let bytes = KERNARG_BYTES + ALARM_SIGNALS * SIGNAL_BYTES;
         Ok(Self {
             descriptor: queue.descriptor(),
-            kernargs: Allocation::internal(vm, Kind::Host, KERNARG_BYTES, "a queue's kernel arguments")?,
+            kernargs: Allocation::internal(vm, Kind::Host, bytes, "a queue's kernel arguments")?,
+            alarm: amd_signal_t { value: 1, ..list.monitor.events.service.signal() },
+            alarms_made: 0,
             queue,
             builtin,
             blit_groups: u64::from(vm.gpu.compute_units) * 16,
@@ -168,6 +177,14 @@ impl AqlWriter {
                 }
             }
         }
+    }
+
+    /// Writes a packet whose completion makes the monitor look at the queues.
+    pub(super) fn push_alarm(&mut self) {
+        let offset = KERNARG_BYTES + self.alarms_made % ALARM_SIGNALS * SIGNAL_BYTES;
+        self.alarms_made += 1;
+        self.kernargs.store(offset, bytemuck::must_cast_ref::<_, [u32; 16]>(&self.alarm));
+        self.end_with(true, self.kernargs.address() + offset, Scope::None);
     }
 
     /// Gives the last packet a signal and a fence, unless a new one `is_needed` for them. The GPU has not been told

@@ -325,7 +325,7 @@ impl Channel {
     pub fn add_alarm(&mut self) {
         match &mut self.writer {
             Writer::Aql(aql) => {
-                aql.end_with(true, aql.queue.alarm_signal(), Scope::None);
+                aql.push_alarm();
                 aql.publish();
             }
             Writer::Sdma(sdma) => {

@@ -26,8 +26,7 @@ const READ_INDEX: u64 = offset_of!(amd_queue_t, read_dispatch_id) as u64;
 const DOORBELL_SIGNAL: u64 = 3072;
 const INACTIVE_SIGNAL: u64 = DOORBELL_SIGNAL + 64;
 const STALL: u64 = INACTIVE_SIGNAL + offset_of!(amd_signal_t, value) as u64;
-const ALARM_SIGNAL: u64 = INACTIVE_SIGNAL + 64;
-const ERROR_WORD: u64 = ALARM_SIGNAL + 64;
+const ERROR_WORD: u64 = INACTIVE_SIGNAL + 64;
 const INVALIDATE_COMMANDS: u64 = 3584;
 const _: () = assert!(LARGEST_DESCRIPTOR + size_of::<Doorbell>() <= INACTIVE_SIGNAL as usize);
 
@@ -90,11 +89,6 @@ impl AqlQueue {
         pm4::indirect_buffer_packet(self.descriptor() + INVALIDATE_COMMANDS, words, 0)
     }
 
-    /// A completion signal that makes the monitor look at the queues. Nobody reads its value.
-    pub fn alarm_signal(&self) -> u64 {
-        self.descriptor() + ALARM_SIGNAL
-    }
-
     pub(super) fn doorbell(&self) -> &Doorbell {
         #[allow(unsafe_code)]
         // SAFETY: it is this queue's doorbell.
@@ -118,8 +112,7 @@ fn plan(vm: &Arc<Vm>, service: Event, packets: u32, setup: &QueueSetup, area: Sa
     let doorbell = amd_signal_t { kind: AMD_SIGNAL_KIND_DOORBELL, queue_ptr: base, ..Default::default() };
     control.store(0, &[0; PAGE_SIZE as usize / 4]);
     control.store(0, bytemuck::must_cast_slice(&[descriptor(vm, base, &ring, setup)]));
-    control
-        .store(DOORBELL_SIGNAL, bytemuck::must_cast_slice(&[doorbell, service.signal(), service.signal()]));
+    control.store(DOORBELL_SIGNAL, bytemuck::must_cast_slice(&[doorbell, service.signal()]));
     control.store(INVALIDATE_COMMANDS, pm4::invalidate_code_caches(gfx));
 
     let end_of_pipe = (!gfx.is_multi_die_family())
