@@ -161,3 +161,38 @@ fn a_software_machine_leaves_no_descriptor_thread_or_mapping_behind() {
         assert!(settled, "{before:?} became {:?}", resources());
     });
 }
+
+#[test]
+fn a_limit_of_the_system_is_named_as_such() {
+    in_child(&[emulating("gfx1100")], || {
+        let gpu = Device::open(0).unwrap();
+        let (count, mut stream, mut total) = (counter(&gpu), gpu.stream().unwrap(), gpu.pinned(1).unwrap());
+        let refusal = |allocate: fn(&Device, u64) -> Result<hsa::RawMemory>| {
+            let blocks: Result<Vec<_>> = (0..10_000).map(|_| allocate(&gpu, 1 << 20)).collect();
+            blocks.unwrap_err().to_string()
+        };
+
+        // Neighbouring pages of different protection are a mapping each.
+        let limit: usize =
+            std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+        let (flags, bytes) = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, limit * 4096);
+        let pages = unsafe { libc::mmap(std::ptr::null_mut(), bytes, libc::PROT_NONE, flags, -1, 0) };
+        for page in (0..limit - 1000).step_by(2) {
+            assert_eq!(unsafe { libc::mprotect(pages.add(page * 4096), 4096, libc::PROT_READ) }, 0);
+        }
+        let message = refusal(Device::host_memory);
+        assert!(message.contains("memory mappings") && message.contains("vm.max_map_count"), "{message}");
+        unsafe { libc::munmap(pages, bytes) };
+
+        // The software GPU takes a descriptor for each buffer in VRAM.
+        assert_eq!(
+            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 1200, rlim_max: 1200 }) },
+            0
+        );
+        let message = refusal(Device::device_memory);
+        assert!(message.contains("open files") && message.contains("ulimit -n"), "{message}");
+
+        unsafe { stream.launch(&count, one(), (&mut total,)) }.unwrap();
+        assert_eq!(total.read().unwrap(), [1]);
+    });
+}

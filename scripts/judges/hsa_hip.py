@@ -9,6 +9,8 @@ from .context import Argument, Context, expect
 from .hsa_common import on_our_library
 
 FEATURES = ["share", "kinds", "registered", "boxes", "symbols", "module", "compile", "stream_options"]
+# These take much of something, so only one target runs them.
+HUNGRY = ["deep_callback", "scratch_after_free", "small_host_blocks"]
 # What the process prints before it aborts.
 FATAL = {
     "assert": "assertion `value == 1' failed",
@@ -35,6 +37,8 @@ def run(context: Context) -> None:
         printed = check(context, pair, [client], [*hip.ORDINARY, "peers"])
         expect("item 5 says hello 2.50\n" in printed, f"on {target}, printf gave:\n{printed}")
         check(context, pair, [features, hsa_kernels(context, target)], [*FEATURES, "peer_access"])
+        if target == context.targets[-1]:
+            check(context, f"{target}:vram=1G", [features, "-"], HUNGRY)
         # Without --long the targets take turns at these.
         if context.long or position % 2:
             check(context, f"{target}:small-bar,{target}:small-bar", [client], ["launch", "memory", "peers"])

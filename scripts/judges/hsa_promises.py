@@ -10,7 +10,7 @@ from .clients import emulated, expect_scenarios, first_target, hsa_client, hsa_k
 from .context import PROGRAMS, ROOT, Context, expect
 from .hsa_common import build_program, on_our_library
 
-EVERYWHERE = ["restart", "share", "failed_copy", "handled_trap", "threads", "sparse_masks"]
+EVERYWHERE = ["restart", "share", "failed_copy", "handled_trap", "reused_handle", "threads", "sparse_masks"]
 LOCKS = ["nested_locks", "adjacent_locks", "forgotten_lock"]
 DIAGNOSES = {
     "unhandled_trap": "aqlrt: GPU 0: a kernel trapped (a failed assert, an abort or a panic); in flight: trap",

@@ -176,7 +176,7 @@ static void fences(void) {
     OK(aqlrt_stream_wait_for(follower, stalled));
     OK(aqlrt_stream_fence(follower, &following));
     FAILS(aqlrt_fence_wait(stalled, 0), TIMEOUT, "not finished");
-    FAILS(aqlrt_fence_wait(following, 10000000), TIMEOUT, "10ms");
+    FAILS(aqlrt_fence_wait(following, 10000000), TIMEOUT, "10ms, as await is still running");
     OK(aqlrt_stream_launch(raiser, raise, &ONE, NULL));
     OK(aqlrt_fence_wait(following, AQLRT_FOREVER));
     OK(aqlrt_fence_wait(stalled, 0));
@@ -184,6 +184,14 @@ static void fences(void) {
     OK(aqlrt_stream_launch(raiser, trap, &ONE, NULL));
     FAILS(aqlrt_stream_synchronize(raiser), FAULT, "trap");
     OK(aqlrt_stream_synchronize(stream));
+    aqlrt_fence_free(stalled);
+
+    aqlrt_buffer *never = upload(&(int){0}, sizeof(int));
+    OK(aqlrt_args_set_buffer(await, 0, never, 0, false));
+    OK(aqlrt_stream_launch(follower, await, &ONE, &stalled));
+    OK(aqlrt_fence_cancel_stream(stalled));
+    FAILS(aqlrt_stream_synchronize(follower), CANCELLED, "cancelled");
+    aqlrt_buffer_free(never);
     aqlrt_fence_free(stalled);
     aqlrt_fence_free(following);
     aqlrt_args_free(await);

@@ -18,12 +18,21 @@ def test_a_timeout_cancels_nothing(gpu: aqlrt.Device, stall: Stall) -> None:
     follower = gpu.stream()
     follower.wait_for(stall.fence)
     for timeout in (0, 0.01):
-        with pytest.raises(TimeoutError):
+        with pytest.raises(TimeoutError, match="await is still running"):
             follower.synchronize(timeout)
     assert not stall.fence.is_done()
     stall.release()
     follower.synchronize(float("inf"))
     assert stall.fence.is_done()
+
+
+def test_another_thread_cancels_an_endless_kernel(gpu: aqlrt.Device, module: Module, stream: Stream) -> None:
+    stream.launch(module.kernel("await"), ONE, stream.zeros(1, np.int32))
+    threading.Timer(0.05, stream.cancel).start()
+    with pytest.raises(aqlrt.CancelledError):
+        stream.synchronize(60)
+    fresh = gpu.stream()
+    assert fresh.download(fresh.upload(np.array([3], np.int32))) == 3
 
 
 def test_another_thread_runs_during_a_wait(stall: Stall) -> None:
@@ -84,3 +93,15 @@ def test_threads_share_a_stream_and_a_buffer(module: Module, stream: Stream) -> 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
     assert module.read("counter", np.int32) == 40 + 800
+
+
+def test_threads_with_a_stream_each_lose_no_update(gpu: aqlrt.Device, module: Module, stream: Stream) -> None:
+    vadd, one, total = module.kernel("vadd"), stream.upload(np.ones(1, np.float32)), stream.zeros(1, np.float32)
+
+    def work(own: Stream) -> None:
+        for _ in range(15_000):
+            own.launch(vadd, ONE, one, total, total, 1)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, [gpu.stream(), gpu.stream()]))
+    assert stream.download(total) == 30_000

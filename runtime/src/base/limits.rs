@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::sync::OnceLock;
 
 use kfd_sys::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::Error;
 
@@ -30,8 +31,16 @@ pub(crate) fn usable_mappings() -> usize {
 
 /// The limit that the process has reached, if that explains why a call found no memory.
 pub(crate) fn reached() -> Option<Error> {
-    match File::open("/proc/self/maps") {
-        Ok(maps) => (BufReader::new(maps).split(b'\n').count() > usable_mappings()).then_some(MAPPINGS),
-        Err(error) => (error.raw_os_error() == Some(Errno::EMFILE as i32)).then_some(DESCRIPTORS),
+    let maps = match File::open("/proc/self/maps") {
+        Ok(maps) => maps,
+        Err(error) => return (error.raw_os_error() == Some(Errno::EMFILE as i32)).then_some(DESCRIPTORS),
+    };
+    if BufReader::new(maps).split(b'\n').count() > usable_mappings() {
+        return Some(MAPPINGS);
     }
+    // Descriptors are given out from the lowest, so the last one that is allowed is taken only when few are left.
+    let (most, _) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    std::fs::symlink_metadata(format!("/proc/self/fd/{}", most.checked_sub(1)?))
+        .is_ok()
+        .then_some(DESCRIPTORS)
 }

@@ -163,11 +163,53 @@ static void peer_access() {
   expect_numbered(near, 17);
 }
 
+// Each would take two of the mappings that Linux allows a process, if it had pages to itself.
+static void small_host_blocks() {
+  std::vector<int *> blocks(200000);
+  for (size_t i = 0; i < blocks.size(); i++) EXPECT(hipHostMalloc(&blocks[i], 64) == 0 && (*blocks[i] = i, true));
+  number<<<1, 16>>>(blocks.back(), 3);
+  expect_numbered(blocks.back(), 3, 16);
+  blocks.pop_back();
+  for (size_t i = 0; i < blocks.size(); i++) EXPECT(*blocks[i] == int(i) && hipHostFree(blocks[i]) == 0);
+}
+
+__global__ void number_on_stack(int *values, int step) {
+  volatile int table[items];
+  for (int i = 0; i < items; i++) table[i] = i * step;
+  values[threadIdx.x] = table[threadIdx.x];
+}
+
+// The only room for the kernel's scratch is what the program has just freed.
+static void scratch_after_free() {
+  int *values = device_memory();
+  number<<<1, items>>>(values, 1);
+  expect_numbered(values, 1);
+  std::vector<void *> blocks;
+  for (size_t size : {32 << 20, 1 << 20})
+    for (void *block; hipMalloc(&block, size) == 0;) blocks.push_back(block);
+  for (int i = 0; i < 6; i++) CALL(hipFree(blocks[i]));
+  number_on_stack<<<1, items>>>(values, 5);
+  expect_numbered(values, 5);
+  for (size_t i = 6; i < blocks.size(); i++) CALL(hipFree(blocks[i]));
+}
+
+static void deep_callback() {
+  static int last;
+  auto fill_stack = [](void *) {
+    volatile char frame[3 << 20];
+    for (int i = sizeof frame - 1; i >= 0; i -= 1024) last = frame[i] = 7;
+  };
+  number<<<1, items>>>(device_memory(), 1);
+  CALL(hipLaunchHostFunc(0, fill_stack, nullptr) || hipDeviceSynchronize());
+  EXPECT(last == 7);
+}
+
 int main(int count, char **words) {
   code_path = words[1];
   for (int word = 2; word < count; word++) {
 #define SCENARIO(name) if (!strcmp(words[word], #name)) name(), puts("ok " #name), fflush(stdout);
     SCENARIO(kinds) SCENARIO(boxes) SCENARIO(symbols) SCENARIO(module) SCENARIO(compile)
     SCENARIO(stream_options) SCENARIO(share) SCENARIO(borrow) SCENARIO(peer_access) SCENARIO(registered)
+    SCENARIO(small_host_blocks) SCENARIO(scratch_after_free) SCENARIO(deep_callback)
   }
 }

@@ -234,6 +234,25 @@ static void absent(void) {
   while (scanf("%127s", name) == 1) EXPECT(((hsa_status_t(*)(void))dlsym(RTLD_DEFAULT, name))() == HSA_STATUS_ERROR);
 }
 
+// A finished packet's signal is destroyed, and its handle names a new one by the time that the queue traps.
+static void reused_handle(void) {
+  start(code_path);
+  unsigned *words = host(4096), *far = vram(vram_pool, 4096);
+  hsa_signal_t finished = launch("add.kd", GROUP, words, words, words);
+  await(finished);
+  CALL(hsa_signal_destroy(finished) || hsa_amd_memory_fill(far, 7, 1));
+  hsa_signal_t reused = pending(), copied = pending(), lost[2] = {pending(), pending()};
+  EXPECT(reused.handle == finished.handle);
+  CALL(hsa_amd_memory_async_copy(words, cpu, far, gpus[0], 4, 1, &reused, copied));
+
+  hsa_signal_t trapped = launch("trap.kd", GROUP, NULL, NULL, NULL);
+  CALL(hsa_amd_memory_async_copy(far + 1, gpus[0], words, cpu, 4, 1, &trapped, lost[0]));
+  CALL(hsa_amd_memory_async_copy(words + 1, cpu, far, gpus[0], 4, 1, &lost[0], lost[1]));
+  EXPECT(wait_once(trapped) == 1 && wait_once(lost[0]) == 1 && hsa_signal_load_scacquire(copied) == 1);
+  hsa_signal_store_screlease(reused, 0);
+  EXPECT(wait_once(copied) == 0 && wait_once(lost[1]) == 1 && words[0] == 7 && words[1] == 0);
+}
+
 static void add(void) { start(code_path), check_add(); }
 
 static void agents(void) {
@@ -249,6 +268,6 @@ int main(int count, char **words) {
   SCENARIO(restart) SCENARIO(share) SCENARIO(successor) SCENARIO(failed_copy) SCENARIO(handled_trap)
   SCENARIO(unhandled_trap) SCENARIO(unhandled_fault) SCENARIO(many_blocks) SCENARIO(threads) SCENARIO(absent)
   SCENARIO(add) SCENARIO(agents) SCENARIO(assigned) SCENARIO(nested_locks) SCENARIO(adjacent_locks)
-  SCENARIO(forgotten_lock) SCENARIO(sparse_masks)
+  SCENARIO(forgotten_lock) SCENARIO(sparse_masks) SCENARIO(reused_handle)
   return 1;
 }
