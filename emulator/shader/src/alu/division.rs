@@ -2,9 +2,12 @@
 //!
 //! `scale` moves the operands away from the ends of the range and flags a quotient that moved with them,
 //! `fused_multiply_add` does the last step and moves it back, and `fix_up` handles the special cases.
+//!
+//! The manuals' pseudocode for the first two cannot divide. Their thresholds here are those measured on
+//! gfx1100 and gfx1201, as tinygrad's hardware tests and AMD's rocjitsu report them.
 
 macro_rules! helpers {
-    ($module:ident, $float:ident, step: $step:literal, huge_ratio: $huge_ratio:literal) => {
+    ($module:ident, $float:ident, step: $step:literal, extreme_ratio: $extreme_ratio:literal) => {
         pub(super) mod $module {
             use crate::alu::value::power_of_two;
 
@@ -20,33 +23,32 @@ macro_rules! helpers {
 
             #[inline(always)]
             pub fn scale(value: $float, denominator: $float, numerator: $float) -> ($float, bool) {
-                let tiny_reciprocal = denominator.abs() > 1.0 / $float::MIN_POSITIVE;
-                let tiny_quotient = numerator.abs() * UP < denominator.abs() * ($float::MIN_POSITIVE * UP);
-                let only = |operand: $float, factor: $float| if value == operand { factor } else { 1.0 };
-                let (factor, moved) = if (numerator == 0.0) | (denominator == 0.0) {
-                    ($float::NAN, false)
-                } else if exponent(numerator) - exponent(denominator) >= $huge_ratio {
-                    (only(denominator, UP), true)
-                } else if exponent(denominator) == 0 {
-                    (UP, false)
-                } else if tiny_reciprocal & tiny_quotient {
-                    (only(denominator, DOWN), true)
-                } else if tiny_reciprocal {
-                    (DOWN, false)
-                } else if tiny_quotient {
-                    (only(numerator, UP), true)
-                } else if exponent(numerator) <= FRACTION_BITS + 1 {
-                    (UP, false)
-                } else {
-                    (1.0, false)
+                let ratio = exponent(numerator) - exponent(denominator);
+                let (huge_quotient, tiny_quotient) = (ratio >= $extreme_ratio, ratio <= -$extreme_ratio);
+                let tiny_reciprocal = denominator.abs() >= 1.0 / $float::MIN_POSITIVE;
+                let either = |for_denominator: $float, for_numerator: $float| {
+                    if value == denominator { for_denominator } else { for_numerator }
                 };
-                (value * factor, moved)
+                let factor = if (numerator == 0.0) | (denominator == 0.0) {
+                    -$float::NAN
+                } else if huge_quotient {
+                    either(UP, 1.0)
+                } else if tiny_quotient {
+                    if tiny_reciprocal { either(DOWN, 1.0) } else { either(1.0, UP) }
+                } else if tiny_reciprocal {
+                    DOWN
+                } else if (exponent(denominator) == 0) | (exponent(numerator) <= FRACTION_BITS + 1) {
+                    UP
+                } else {
+                    1.0
+                };
+                (value * factor, huge_quotient | tiny_quotient)
             }
 
             #[inline(always)]
             pub fn fused_multiply_add(a: $float, b: $float, quotient: $float, moved: bool) -> $float {
                 let sum = a.mul_add(b, quotient);
-                let shrinks = moved & (quotient.abs() < 1.0);
+                let shrinks = moved & (quotient.abs() < 2.0);
                 let result = sum
                     * if shrinks {
                         DOWN
@@ -81,8 +83,8 @@ macro_rules! helpers {
     };
 }
 
-helpers!(single, f32, step: 64, huge_ratio: 96);
-helpers!(double, f64, step: 128, huge_ratio: 768);
+helpers!(single, f32, step: 64, extreme_ratio: 96);
+helpers!(double, f64, step: 128, extreme_ratio: 768);
 
 #[cfg(test)]
 mod tests {
