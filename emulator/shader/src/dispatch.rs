@@ -5,6 +5,8 @@
 pub struct Dispatch {
     /// The GPU, as the topology's `gfx_target_version`: 90010 is gfx90a.
     pub gfx_target_version: u32,
+    /// Whether the GPU has SRAM ECC turned on. A 16-bit load then clears the other half of its register.
+    pub sram_ecc: bool,
     /// The kernel.
     pub program: Program,
     /// The address of the packet in its ring.

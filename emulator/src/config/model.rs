@@ -123,6 +123,10 @@ impl Model {
         self.version == 90010 || self.xccs > 1
     }
 
+    pub fn has_sram_ecc(&self) -> bool {
+        matches!(self.class, Accelerator(_))
+    }
+
     pub fn simds_per_unit(&self) -> u32 {
         if self.is_gfx9() { 4 } else { 2 }
     }

@@ -139,6 +139,7 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
 
     let dispatch = Dispatch {
         gfx_target_version: model.version,
+        sram_ecc: model.has_sram_ecc(),
         program: Program {
             entry,
             rsrc1: kernel.compute_pgm_rsrc1,

@@ -10,7 +10,7 @@ use crate::wave::Wave;
 enum Check {
     Never,
     Always,
-    /// The offset, against the size in bytes.
+    /// The offset and the scalar offset together, against the size in bytes.
     Bytes,
     /// The index, against the number of records.
     Index,
@@ -33,7 +33,7 @@ impl Buffer {
     /// The resource in the four scalar registers from `first`, as an instruction with these operands sees it.
     pub fn new(wave: &Wave, first: u8, family: Family, indexed: bool, scalar_offset: u32) -> Self {
         let words = [0, 1, 2, 3].map(|index| wave.scalar(first.wrapping_add(index)));
-        let (stride, mut records, adds_lane) = (bits(words[1], 16, 14), words[2], bit(words[3], 23));
+        let (stride, records, adds_lane) = (bits(words[1], 16, 14), words[2], bit(words[3], 23));
         let element = match family {
             Family::Gfx9 | Family::Gfx10 => 2 * bits(words[1], 31, 1),
             Family::Gfx11 | Family::Gfx12 => [0, 2, 3, 4][bits(words[1], 30, 2) as usize],
@@ -50,10 +50,7 @@ impl Buffer {
             (_, 2) if records == 0 => Check::Always,
             (_, 2) => Check::Never,
             _ if swizzle.is_some() && stride != 0 => Check::IndexAndStride,
-            _ => {
-                records = records.saturating_sub(scalar_offset);
-                Check::Bytes
-            }
+            _ => Check::Bytes,
         };
         Self {
             base: join(words[0], bits(words[1], 0, 16)),
@@ -71,15 +68,14 @@ impl Buffer {
         u64::from(self.records) * u64::from(self.stride.max(1))
     }
 
-    /// `offset` has wrapped at 32 bits, so a negative register plus a positive constant is valid.
     #[inline(always)]
-    pub fn locate(&self, lane: usize, index: u32, offset: u32, size: u32) -> Location {
+    pub fn locate(&self, lane: usize, index: u32, offset: u64, size: u32) -> Location {
         let index = index.wrapping_add(if self.adds_lane { lane as u32 } else { 0 });
-        let end = u64::from(offset) + u64::from(size);
+        let end = offset + u64::from(size);
         let outside = match self.check {
             Check::Never => false,
             Check::Always => true,
-            Check::Bytes => end > self.records.into(),
+            Check::Bytes => end + u64::from(self.scalar_offset) > self.records.into(),
             Check::Index => index >= self.records,
             Check::IndexAndStride => index >= self.records || end > self.stride.into(),
         };
@@ -88,8 +84,9 @@ impl Buffer {
         }
         let Some((element, indices)) = self.swizzle else {
             let record = u64::from(index) * u64::from(self.stride);
-            return Location::Global(self.base + u64::from(self.scalar_offset) + record + u64::from(offset));
+            return Location::Global(self.base + u64::from(self.scalar_offset) + record + offset);
         };
+        let offset = offset as u32;
         let row = (index >> indices).wrapping_mul(self.stride).wrapping_add(offset >> element << element);
         let within = bits(index, 0, indices) << element | bits(offset, 0, element);
         let address =

@@ -95,8 +95,12 @@ impl Machine<'_> {
                 let buffer =
                     Buffer::new(wave, resource, self.launch.isa.family, index.is_some(), wave.word(scalar));
                 let (indices, offsets) = (copy(index), copy(offset));
-                self.access(wave, op, |lane: usize, offset, size| {
-                    buffer.locate(lane, indices.0[lane], offsets.0[lane].wrapping_add_signed(offset), size)
+                self.access(wave, op, |lane: usize, offset: i32, size| {
+                    // The register and the constant wrap at 32 bits, so a negative register can be valid. The
+                    // later bytes of an access do not wrap, so all of one at -1 is out of range.
+                    let start = offsets.0[lane].wrapping_add_signed(op.offset);
+                    let offset = u64::from(start) + u64::from(offset.abs_diff(op.offset));
+                    buffer.locate(lane, indices.0[lane], offset, size)
                 })
             }
         }?;
@@ -118,6 +122,8 @@ impl Machine<'_> {
                 Action::Load { bytes, signed, field } => {
                     let (size, dwords) = (bytes.min(4), bytes.div_ceil(4) as usize);
                     let exec = wave.exec();
+                    // ECC covers whole registers, so a load cannot keep half of one (LLVM's `d16PreservesUnusedBits`).
+                    let kept = if self.launch.dispatch.sram_ecc { 0 } else { u32::MAX };
                     let registers =
                         &mut wave.vectors[usize::from(op.destination) + part * dwords..][..dwords];
                     for lane in lanes_in(exec) {
@@ -127,7 +133,7 @@ impl Machine<'_> {
                             *word = if size == 4 {
                                 value
                             } else {
-                                field.insert(*word, extend(value, size, signed))
+                                field.insert(*word & kept, extend(value, size, signed))
                             };
                         }
                     }
