@@ -12,7 +12,7 @@ from .context import Context, expect
 LISTED = re.compile(r"^\t(\w+).*// [0-9A-F]+:((?: [0-9A-F]{8})+)", re.MULTILINE)
 SUFFIX = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
-NOT_EMULATED = ("gfx8", "gfx101")
+NOT_EMULATED = "gfx8"
 
 
 def compare_with_objdump(context: Context, target: str, code: Path) -> tuple[int, list[str]]:

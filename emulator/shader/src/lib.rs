@@ -1,4 +1,4 @@
-//! The software GPU's shader core: runs AMDGPU machine code for gfx9 (with CDNA), gfx10.3, gfx11 and gfx12.
+//! The software GPU's shader core: runs AMDGPU machine code for gfx9 (with CDNA), gfx10, gfx11 and gfx12.
 //!
 //! A command processor describes a [`Dispatch`] and checks it into a [`Launch`]. Each of its threads then
 //! keeps a [`Workgroup`], starts it on one group id after another, and runs it against a [`Bus`] and the

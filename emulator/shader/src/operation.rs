@@ -261,6 +261,8 @@ pub(crate) struct MatrixOp {
     /// D is laid out like C.
     pub destination: u16,
     pub saturate: bool,
+    /// Whether denormal inputs and results count as zero.
+    pub flushes: bool,
 }
 
 /// What a memory instruction does at each address.

@@ -1,7 +1,7 @@
 //! Dot products of the parts of two words, plus an accumulator.
 
-use super::value::{Brains, Half, Halves, narrow_bf16, round_to_odd, widen_bf16};
-use super::{Float8, Function, each, simd};
+use super::value::{Brains, Half, Halves, narrow_bf16, power_of_two, round_to_odd, widen_bf16};
+use super::{Float8, Function, Type, each, simd};
 use crate::isa::Isa;
 use crate::lanes::{bits, signed_bits};
 
@@ -24,8 +24,19 @@ fn dot(a: [f32; 2], b: [f32; 2], c: f32) -> f64 {
     f64::from(a[0]) * f64::from(b[0]) + f64::from(a[1]) * f64::from(b[1]) + f64::from(c)
 }
 
+/// Zero in place of a value that is denormal as an f16, or for any other `kind` as an f32.
+pub(crate) fn without_denormal(kind: Type, value: f64) -> f64 {
+    let least_normal = power_of_two(if kind == Type::F16 { -14 } else { -126 });
+    if value.abs() < least_normal { 0f64.copysign(value) } else { value }
+}
+
 pub(super) fn float_dot(isa: &Isa, name: &str) -> Option<Function> {
     Some(match name {
+        "dot2_f32_f16" if isa.flushes_products => simd(|Halves(a, b), Halves(x, y), c: f32| {
+            let [a, b, x, y] = [a, b, x, y].map(|factor| without_denormal(Type::F16, factor.into()) as f32);
+            // Products of normal halves are so large that no sum with them is denormal.
+            dot([a, b], [x, y], without_denormal(Type::F32, c.into()) as f32) as f32
+        }),
         "dot2_f32_f16" => simd(|Halves(a, b), Halves(x, y), c: f32| dot([a, b], [x, y], c) as f32),
         "dot2_f32_bf16" => simd(|Brains(a, b), Brains(x, y), c: f32| dot([a, b], [x, y], c) as f32),
         "dot2_f16_f16" => {

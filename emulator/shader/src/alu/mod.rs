@@ -19,7 +19,7 @@ use std::marker::PhantomData;
 pub(crate) use atomic::atomic;
 pub(crate) use compare::comparison;
 pub(crate) use convert::Float8;
-pub(crate) use dot::integer_dot;
+pub(crate) use dot::{integer_dot, without_denormal};
 pub(crate) use integer::truth_table;
 use rounding::Rounds;
 pub(crate) use scalar::scalar;

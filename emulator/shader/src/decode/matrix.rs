@@ -82,6 +82,7 @@ impl Decoder {
             inputs: [a?, b?, c?],
             destination: fields.destination as u16,
             saturate: false,
+            flushes: self.isa.flushes_products && elements[0].size() == 16,
         };
         if self.isa.family == Family::Gfx9 {
             self.lay_out_mfma(&mut op, shape);

@@ -1,6 +1,6 @@
 //! Matrix multiply-accumulate. It uses every lane, whatever EXEC holds.
 
-use crate::alu::{narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
+use crate::alu::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16, without_denormal};
 use crate::lanes::{bits, signed_bits};
 use crate::operation::{Element, Field, Matrix, MatrixOp, Operand};
 use crate::simd::{Avx2, accelerated};
@@ -8,14 +8,14 @@ use crate::wave::Wave;
 
 #[inline(never)]
 pub(super) fn execute(wave: &mut Wave, op: &MatrixOp, simd: Option<Avx2>) {
-    let [a, b, mut sums] = op.inputs.each_ref().map(|matrix| read(wave, matrix));
+    let [a, b, mut sums] = op.inputs.each_ref().map(|matrix| flushed(op, matrix, read(wave, matrix)));
     accelerated(
         simd,
         #[inline(always)]
         || accumulate(op, &a, &b, &mut sums),
     );
     let Matrix { element, places, .. } = &op.inputs[2];
-    for (&(lane, first), sum) in places.iter().zip(sums) {
+    for (&(lane, first), sum) in places.iter().zip(flushed(op, &op.inputs[2], sums)) {
         let (lane, register) = (usize::from(lane), op.destination + first / 32);
         let value = match element {
             Element::F64 => {
@@ -32,6 +32,14 @@ pub(super) fn execute(wave: &mut Wave, op: &MatrixOp, simd: Option<Avx2>) {
         let word = &mut wave.vector_mut(register).0[lane];
         *word = field.insert(*word, value);
     }
+}
+
+fn flushed(op: &MatrixOp, matrix: &Matrix, mut values: Vec<f64>) -> Vec<f64> {
+    if op.flushes {
+        let kind = if matches!(matrix.element, Element::F16) { Type::F16 } else { Type::F32 };
+        values.iter_mut().for_each(|value| *value = without_denormal(kind, *value));
+    }
+    values
 }
 
 /// An f64 holds every integer sum exactly. Products of f32 are accumulated by a chain of f32 FMAs.

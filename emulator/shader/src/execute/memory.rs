@@ -72,10 +72,13 @@ impl Machine<'_> {
                 let dispatch = &self.launch.dispatch;
                 let [lds, scratch] =
                     [dispatch.lds_aperture, dispatch.scratch_aperture].map(|base| Some((base? >> 32) as u32));
+                let ignored = if self.launch.isa.ignores_flat_offset { op.offset } else { 0 };
                 self.access(wave, op, |lane: usize, offset: i32, _| match (low.0[lane], high.0[lane]) {
                     (low, high) if Some(high) == lds => Location::Lds(low.wrapping_add_signed(offset)),
                     (low, high) if Some(high) == scratch => private(lane, low.wrapping_add_signed(offset)),
-                    (low, high) => Location::Global(join(low, high).wrapping_add_signed(offset.into())),
+                    (low, high) => {
+                        Location::Global(join(low, high).wrapping_add_signed((offset - ignored).into()))
+                    }
                 })
             }
             Address::Scratch { vector, scalar } => {
