@@ -278,6 +278,10 @@ pub(crate) enum Action {
         bytes: u32,
         signed: bool,
     },
+    /// gfx12's transposing load: each of 32 lanes addresses a row of eight elements of this many bits.
+    LoadTiles {
+        element: u32,
+    },
     Store {
         bytes: u32,
         high_half: bool,

@@ -49,12 +49,25 @@ impl Float8 {
         sign * units as f32 * unit as f32
     }
 
-    /// The nearest value, ties to even. Too large a one becomes infinity, or NaN if there is none.
+    /// The nearest value, ties to even.
     fn narrow(self, value: f32) -> u32 {
+        self.narrow_by(value, f64::round_ties_even)
+    }
+
+    /// Adds the top bits of `random` to the bits of `value` that do not fit, and then drops those.
+    fn narrow_stochastically(self, value: f32, random: u32) -> u32 {
+        let dropped = f32::MANTISSA_DIGITS - 1 - self.fraction_bits;
+        let noise = f64::from(random >> (32 - dropped)) / f64::from(1 << dropped);
+        self.narrow_by(value, |units| (units + noise).floor())
+    }
+
+    /// `round` is given a magnitude in units of the last place. Too large a value becomes infinity, or NaN if
+    /// there is none.
+    fn narrow_by(self, value: f32, round: impl Fn(f64) -> f64) -> u32 {
         let exponent = (bits(value.to_bits(), 23, 8) as i32 - 127).max(self.least_exponent());
         let units = f64::from(value.abs()) * power_of_two(self.fraction_bits as i32 - exponent);
         let binade = (exponent - self.least_exponent()) as u32;
-        let magnitude = (binade << self.fraction_bits) + units.round_ties_even().min(255.0) as u32;
+        let magnitude = (binade << self.fraction_bits) + round(units).min(255.0) as u32;
         let sign = value.to_bits() >> 31 << 7;
         match magnitude {
             0 if self.unsigned_zero => 0,
@@ -156,6 +169,7 @@ fn eight_bit(isa: &Isa, name: &str) -> Option<Function> {
         "pk_f32_fp8" => each(move |a: u16| {
             join(format.widen(a.into()).to_bits(), format.widen(u32::from(a) >> 8).to_bits())
         }),
+        "sr_fp8_f32" => each(move |a: f32, random: u32| format.narrow_stochastically(a, random)),
         "pk_fp8_f32" => each(move |a: f32, b: f32| (format.narrow(a) | format.narrow(b) << 8) as u16),
         _ => return None,
     })

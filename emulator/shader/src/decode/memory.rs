@@ -58,6 +58,8 @@ fn atomic(name: &str, returns: bool) -> Option<Action> {
 fn action(name: &str, returns: bool, to_lds: bool) -> Option<Action> {
     match name.split_once('_')? {
         ("atomic", name) => atomic(name, returns),
+        ("load", "tr_b64") => Some(Action::LoadTiles { element: 8 }),
+        ("load", "tr_b128") => Some(Action::LoadTiles { element: 16 }),
         (verb @ ("load" | "store"), rest) => transfer(verb == "load", to_lds, rest.split('_')),
         _ => None,
     }

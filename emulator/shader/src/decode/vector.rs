@@ -316,6 +316,8 @@ impl Decoder {
         let (number, field, unused) = if let Some(sdwa) = fields.sdwa {
             let unused = [Unused::Zero, Unused::SignExtend, Unused::Preserve, Unused::Zero];
             (number, sdwa_field(bits(sdwa, 8, 3)), unused[bits(sdwa, 11, 2) as usize])
+        } else if name.starts_with("cvt_sr") {
+            (number, Field::byte(fields.op_sel >> 2), Unused::Preserve)
         } else if !kind.is_narrow() {
             (number, Field::WORD, Unused::Preserve)
         } else if self.names_halves(fields, kind) {

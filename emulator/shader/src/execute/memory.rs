@@ -164,6 +164,8 @@ impl Machine<'_> {
                 Action::LoadToLds { bytes, signed } => {
                     self.load_to_lds(wave, &locate, offset, bytes, signed)?
                 }
+                Action::LoadTiles { .. } if wave.exec() == 0 => {}
+                Action::LoadTiles { element } => self.load_tiles(wave, &locate, op, element)?,
                 Action::Atomic { ref update, returns } => {
                     let wide = update.result.is_wide();
                     let destination =
@@ -307,6 +309,28 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Each eight lanes load the rows of a tile and get its columns. A wave64 has the second half of each
+    /// column in its upper lanes.
+    #[inline(never)]
+    fn load_tiles(
+        &mut self,
+        wave: &mut Wave,
+        locate: &dyn Locate,
+        op: &MemoryOp,
+        element: u32,
+    ) -> Result<(), Exception> {
+        let (bytes, per_lane) = (element / 8, 8 * 32 / wave.width.lanes());
+        for lane in 0..wave.width.lanes() {
+            let (first_row, column) = (lane % 32 / 8 * 8 + lane / 32 * per_lane, lane as u32 % 8);
+            for (row, first) in (first_row..first_row + per_lane).zip((0..).step_by(element as usize)) {
+                let value = self.load(&locate, row, op.offset + (column * bytes) as i32, bytes)?;
+                let word = &mut wave.vector_mut(op.destination + first as u16 / 32).0[lane];
+                *word = Field { first: first % 32, count: element }.insert(*word, value);
+            }
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn atomics(
         &mut self,
@@ -393,7 +417,7 @@ impl Machine<'_> {
                     wave.set(op.data, old, wide);
                 }
             }
-            Action::LoadToLds { .. } => return Err(Exception::Unsupported),
+            Action::LoadToLds { .. } | Action::LoadTiles { .. } => return Err(Exception::Unsupported),
         }
         self.memory.finish(matches!(op.action, Action::Store { .. }));
         Ok(())
