@@ -8,7 +8,12 @@ GFX9, GFX10, GFX11, GFX12 = ("gfx9",), ("gfx10",), ("gfx11",), ("gfx12",)
 RDNA, SDWA, TRUE16 = ("gfx1",), GFX9 + GFX10, GFX11 + GFX12
 CDNA3 = ("gfx942", "gfx950")
 CDNA2 = ("gfx90a", *CDNA3)
-DOT = ("gfx906", "gfx908", *CDNA2, *GFX10)
+GFX10_1, GFX10_3 = ("gfx101",), ("gfx103",)
+GFX10_DOT = ("gfx1011", "gfx1012", *GFX10_3)
+SRAM_ECC = ("gfx906", "gfx908", *CDNA2)
+NO_SRAM_ECC = ("gfx900", "gfx902", "gfx904", "gfx909", "gfx90c", *RDNA)
+DOT = SRAM_ECC + GFX10_DOT
+FMA_MIX = ("gfx904", *SRAM_ECC, *RDNA)
 
 
 def f32_bits(value: float) -> int:

@@ -9,12 +9,18 @@ from .assembly import (
     CDNA2,
     CDNA3,
     DOT,
+    FMA_MIX,
     GFX9,
     GFX10,
+    GFX10_1,
+    GFX10_3,
+    GFX10_DOT,
     GFX11,
     GFX12,
+    NO_SRAM_ECC,
     RDNA,
     SDWA,
+    SRAM_ECC,
     TRUE16,
     Case,
     Lane,
@@ -246,12 +252,12 @@ PACKED = [
     Case(
         "v_fma_mix_f32 v0, -v4, |v8|, v5 op_sel:[1,0,0] op_sel_hi:[1,0,1]",
         lambda v: f32_bits(-v.f16(4, 1) * abs(v.f32(8)) + v.f16(5, 0)),
-        DOT + TRUE16,
+        FMA_MIX,
     ),
     Case(
         "v_fma_mixhi_f16 v0, v8, v9, v10",
         lambda v: joined(v[0], f16_pair(v.f32(8) * v.f32(9) + v.f32(10))),
-        DOT + TRUE16,
+        FMA_MIX,
     ),
     Case(
         "v_mad_mixlo_f16 v0, v8, v9, v10",
@@ -268,7 +274,7 @@ DOTS = [
         DOT + TRUE16,
     ),
     Case("v_dot4_i32_i8 v0, v1, v2, v3", lambda v: dot(v, 8, (True, True)) + v[3], DOT),
-    Case("v_dot4c_i32_i8 v0, v1, v2", lambda v: dot(v, 8, (True, True)) + v[0], CDNA2 + GFX10),
+    Case("v_dot4c_i32_i8 v0, v1, v2", lambda v: dot(v, 8, (True, True)) + v[0], CDNA2 + GFX10_DOT),
     Case(
         "v_dot2_i32_i16 v0, v1, v2, v3 clamp",
         lambda v: int(limit(dot(v, 16, (True, True)) + signed(v[3]), -(2**31), 2**31 - 1)),
@@ -284,7 +290,7 @@ DOTS = [
     Case(
         "v_dot2_f32_f16 v0, v4, 2.0, v8 op_sel_hi:[1,0,1]",
         lambda v: f32_bits(2 * v.f16(4, 0) + 2 * v.f16(4, 1) + v.f32(8)),
-        ("gfx906", *GFX10),
+        ("gfx906", *GFX10_DOT),
     ),
     Case(
         "v_and_b32 v8, 0xffff0000, v8; v_dot2_f32_bf16 v0, v8, 0x40004000, v9",
@@ -448,4 +454,166 @@ MEMORY = [
     ),
 ]
 
-CASES = [*DPP, *LANES, *INDEXING, *SUB_DWORD, *PACKED, *DOTS, *FLOAT_MODES, *ROUNDING, *MEMORY]
+
+def into_half(text: str, high: bool, value: Callable[[Lane], int]) -> Iterator[Case]:
+    """A load into half of v0. SRAM ECC clears the other half, which AMD's matrix kernels rely on."""
+
+    def merged(v: Lane, old: int) -> int:
+        return joined(old, value(v)) if high else joined(value(v), old >> 16)
+
+    yield Case(text, lambda v: merged(v, v[0]), NO_SRAM_ECC)
+    yield Case(text, lambda v: merged(v, 0), SRAM_ECC)
+
+
+HALF_LOADS = [
+    *into_half("global_load_short_d16 v0, v14, s[20:21]", False, lambda v: v.load(v[14], 2)),
+    *into_half("global_load_sbyte_d16_hi v0, v14, s[20:21]", True, lambda v: v.load(v[14], 1, True)),
+    *into_half(
+        "v_mov_b32 v2, s20; v_mov_b32 v3, s21; flat_load_ubyte_d16 v0, v[2:3]", False, lambda v: v.load(0, 1)
+    ),
+    *into_half("ds_write_b32 v14, v1; ds_read_u16_d16_hi v0, v14", True, lambda v: v[1]),
+    *into_half("ds_write_b32 v14, v1; ds_read_u8_d16 v0, v14", False, lambda v: v[1] & 255),
+    *into_half(
+        "RESOURCE; s_movk_i32 s26, 100; buffer_load_short_d16_hi v0, v14, s[24:27], NO_OFFSET offen",
+        True,
+        lambda v: v.load(v[14], 2) * (v[14] < 100),
+    ),
+]
+
+BUFFER_RANGES = [
+    Case(
+        "RESOURCE; s_movk_i32 s26, 100; s_movk_i32 s28, 64; buffer_load_dword v0, v14, s[24:27], s28 offen",
+        lambda v: v.load(v[14] + 64) * (v[14] < 36),
+    ),
+    Case(
+        "RESOURCE; s_movk_i32 s26, 100; s_movk_i32 s28, 128; buffer_load_dword v0, v14, s[24:27], s28 offen",
+        lambda v: 0,
+    ),
+    Case(
+        "RESOURCE; s_movk_i32 s26, 4200; s_movk_i32 s28, 4096; v_or_b32 v3, 4096, v14; global_store_dword v3, v1, s[20:21]; buffer_store_dword v2, v14, s[24:27], s28 offen; global_load_dword v0, v3, s[20:21]",
+        lambda v: v[2] if v[14] < 104 else v[1],
+    ),
+    # Kernels turn a lane off with an offset of -1. None of its dwords wraps round to the buffer's start.
+    Case(
+        "RESOURCE; s_mov_b32 s26, -1; v_mov_b32 v4, -1; buffer_load_dwordx4 v[0:3], v4, s[24:27], NO_OFFSET offen; v_or3_b32 v0, v0, v1, v2; v_or_b32 v0, v0, v3",
+        lambda v: 0,
+    ),
+    Case(
+        "RESOURCE; s_mov_b32 s26, -1; v_mov_b32 v4, -1; buffer_store_dwordx4 v[0:3], v4, s[24:27], NO_OFFSET offen; global_load_dword v0, v14, s[20:21]",
+        lambda v: v.load(v[14]),
+    ),
+    Case(
+        "RESOURCE; s_movk_i32 s26, 100; v_mov_b32 v4, -4; buffer_load_dwordx2 v[0:1], v4, s[24:27], NO_OFFSET offen offset:8; v_xor_b32 v0, v0, v1",
+        lambda v: v.load(4) ^ v.load(8),
+        GFX9 + GFX10 + GFX11,
+    ),
+]
+
+
+def scaled(value: float, denominator: float, numerator: float, result: float, flag: int) -> Iterator[Case]:
+    """`v_div_scale_f32`: its result, unless that is a NaN, and its flag."""
+    moves = (f"v_mov_b32 v{1 + n}, {f32_bits(x)}" for n, x in enumerate([value, denominator, numerator]))
+    text = "; ".join([*moves, "v_div_scale_f32 v0, VCC, v1, v2, v3"])
+    if math.isnan(result):
+        yield Case(f"{text}; v_cmp_u_f32 VCC, v0, v0; v_cndmask_b32 v0, 0, 1, VCC", lambda v: 1)
+    else:
+        yield Case(text, lambda v: f32_bits(result))
+    yield Case(f"{text}; v_cndmask_b32 v0, 0, 1, VCC", lambda v: flag)
+
+
+def scaled_back(addend: float, step: int) -> Iterator[Case]:
+    """`v_div_fmas` of 2, 3 and `addend`, with VCC set in the odd lanes. It scales an f64 twice as far."""
+    odd = "v_and_b32 v1, 1, v7; v_cmp_eq_u32 VCC, 1, v1"
+    yield Case(
+        f"{odd}; v_mov_b32 v2, 3.0; v_div_fmas_f32 v0, 2.0, v2, {addend}",
+        lambda v: f32_bits(math.ldexp(6 + addend, step * (v.number % 2))),
+    )
+    yield Case(
+        f"{odd}; v_cvt_f64_u32 v[2:3], 3; v_div_fmas_f64 v[0:1], 2.0, v[2:3], {addend}; v_mov_b32 v0, v1",
+        lambda v: struct.unpack("<2I", struct.pack("<d", math.ldexp(6 + addend, 2 * step * (v.number % 2))))[
+            1
+        ],
+    )
+
+
+# The manuals are wrong about these. The values are what tinygrad's hardware tests and AMD's rocjitsu found on cards.
+DIVISION = [
+    *scaled(2, 4, 2, 2, 0),
+    *scaled(1, 0, 1, math.nan, 1),
+    *scaled(0, 1, 0, math.nan, 1),
+    *scaled(0, 0, 0, math.nan, 0),
+    *scaled(1, 1, 2.0**127, 2.0**64, 1),
+    *scaled(2.0**-126, 1, 2.0**-126, 2.0**-62, 1),
+    *scaled(1, 2.0**127, 1, 1, 1),
+    *scaled(2.0**-96, 1, 2.0**-96, 2.0**-32, 1),
+    *scaled(2.0**-95, 1, 2.0**-95, 2.0**-95, 0),
+    *scaled_back(1.0, -64),
+    *scaled_back(2.0, 64),
+]
+
+# flat_load_dword v0, v[2:3] offset:4, which llvm-mc refuses for gfx10.1, since that drops the offset.
+FLAT_WITH_OFFSET = "v_mov_b32 v2, s20; v_mov_b32 v3, s21; .long 0xdc300004, 0x007d0002"
+FIRST_RDNA = [
+    Case(FLAT_WITH_OFFSET, lambda v: v.load(0), GFX10_1),
+    Case(FLAT_WITH_OFFSET, lambda v: v.load(4), GFX10_3),
+    Case("v_madak_f32 v0, v8, v9, 0x40400000", lambda v: f32_bits(v.f32(8) * v.f32(9) + 3), GFX10_1),
+    Case(
+        "v_mov_b32 v0, 1.0; v_mov_b32 v1, 0x7f800000; v_mac_legacy_f32 v0, 0, v1",
+        lambda v: f32_bits(1),
+        GFX10_1,
+    ),
+    Case(
+        "s_mov_b32 s24, 77; s_store_dword s24, s[20:21], 4096; s_dcache_wb; s_load_dword s25, s[20:21], 4096; v_mov_b32 v0, s25",
+        lambda v: 77,
+        GFX9 + GFX10_1,
+    ),
+]
+
+
+def transposed(size: int) -> Iterator[Case]:
+    """gfx12's transposing load of `size`-byte elements, from rows that are 48 bytes apart."""
+
+    def column(v: Lane, register: int) -> int:
+        first_item = v[14] // 4 - v.number
+        first_row = v.number % 32 // 8 * 8 + v.number // 32 * 4 + register * 4 // size
+        rows = range(first_item + first_row, first_item + first_row + 4 // size)
+        return joined(*(v.load(48 * row + 2 + v.number % 8 * size, size) for row in rows))
+
+    # Its destination is shorter in a wave64, so it is given as words: v0, v4, s[20:21] and an offset of 2.
+    load = f"v_mul_u32_u24 v4, 12, v14; .long {0xEE160014 if size == 1 else 0xEE15C014}, 0, 0x204"
+    yield Case(load, lambda v: column(v, 0), GFX12)
+    yield Case(
+        f"{load}; v_mov_b32 v0, v{2 * size - 1}",
+        lambda v: column(v, 2 * size - 1) if len(v.wave) == 32 else v[2 * size - 1],
+        GFX12,
+    )
+
+
+def stochastic(name: str, one: int, steps: int, select: str, targets: tuple[str, ...]) -> Case:
+    """A value that is a quarter of a step above 1, whose code is `one`, goes up for a quarter of the seeds."""
+    return Case(
+        f"v_mov_b32 v2, {f32_bits(1 + 0.25 / steps)}; v_cvt_sr_{name}_f32 v0, v2, v1 {select}",
+        lambda v: v[0] & ~0xFF0000 | (one + (v[1] >= 3 << 30)) << 16,
+        targets,
+    )
+
+
+# Factors of 2^-24 and 2^15, of which the first is denormal.
+TINY_FACTOR = "v_mov_b32 v6, 1; v_mov_b32 v7, 0; v_mov_b32 v8, 0x7800; v_mov_b32 v9, 0"
+TINY_DOT = f"{TINY_FACTOR}; v_dot2_f32_f16 v0, v6, v8, 0"
+TINY_MATRIX = f"{TINY_FACTOR}; v_mfma_f32_4x4x4f16 v[0:3], v[6:7], v[8:9], 0"
+FOR_MATRICES = [
+    *transposed(1),
+    *transposed(2),
+    stochastic("fp8", 0x40, 8, "op_sel:[0,0,0,1]", ("gfx942",)),
+    stochastic("bf8", 0x40, 4, "op_sel:[0,0,0,1]", ("gfx942",)),
+    stochastic("fp8", 0x38, 8, "byte_sel:2", GFX12),
+    stochastic("bf8", 0x3C, 4, "byte_sel:2", GFX12),
+    *(Case(text, lambda v: 0, ("gfx90a",)) for text in (TINY_DOT, TINY_MATRIX)),
+    *(Case(text, lambda v: f32_bits(2**-9), CDNA3) for text in (TINY_DOT, TINY_MATRIX)),
+]
+
+CASES = [
+    *(*DPP, *LANES, *INDEXING, *SUB_DWORD, *PACKED, *DOTS, *FLOAT_MODES, *ROUNDING, *DIVISION),
+    *(*MEMORY, *HALF_LOADS, *BUFFER_RANGES, *FIRST_RDNA, *FOR_MATRICES),
+]

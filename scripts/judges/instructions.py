@@ -12,7 +12,7 @@ from .launching import launch
 
 ITEMS = 64
 REGISTERS = 16
-RELATIVES = ("gfx900", "gfx906", "gfx908", "gfx950", "gfx1151")
+RELATIVES = ("gfx900", "gfx904", "gfx906", "gfx908", "gfx950", "gfx1010", "gfx1012", "gfx1151")
 
 
 def variants(context: Context) -> list[tuple[str, int]]:
