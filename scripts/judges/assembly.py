@@ -73,6 +73,7 @@ class Case:
     text: str
     expected: Callable[[Lane], int]
     targets: tuple[str, ...] = ("gfx",)
+    wave_sizes: tuple[int, ...] = (32, 64)
 
     def assembly(self, target: str, wave_size: int) -> str:
         words = {

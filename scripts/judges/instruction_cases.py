@@ -570,23 +570,23 @@ FIRST_RDNA = [
 ]
 
 
-def transposed(size: int) -> Iterator[Case]:
-    """gfx12's transposing load of `size`-byte elements, from rows that are 48 bytes apart."""
+def transposed(size: int, row: str, column: str) -> Iterator[Case]:
+    """gfx12's transposing load of a 16 x 16 matrix of `size`-byte elements, whose rows are 64 bytes apart.
 
-    def column(v: Lane, register: int) -> int:
-        first_item = v[14] // 4 - v.number
-        first_row = v.number % 32 // 8 * 8 + v.number // 32 * 4 + register * 4 // size
-        rows = range(first_item + first_row, first_item + first_row + 4 // size)
-        return joined(*(v.load(48 * row + 2 + v.number % 8 * size, size) for row in rows))
+    `row` and `column` put in v4 and v5 where the eight elements start that each lane addresses.
+    """
+    load = f"{row}; {column}; v_lshl_add_u32 v4, v4, 6, v5; global_load_tr_b{64 * size} v[0:{2 * size - 1}], v4, s[20:21] offset:2"
 
-    # Its destination is shorter in a wave64, so it is given as words: v0, v4, s[20:21] and an offset of 2.
-    load = f"v_mul_u32_u24 v4, 12, v14; .long {0xEE160014 if size == 1 else 0xEE15C014}, 0, 0x204"
-    yield Case(load, lambda v: column(v, 0), GFX12)
-    yield Case(
-        f"{load}; v_mov_b32 v0, v{2 * size - 1}",
-        lambda v: column(v, 2 * size - 1) if len(v.wave) == 32 else v[2 * size - 1],
-        GFX12,
-    )
+    def register(index: int) -> Case:
+        def expected(v: Lane) -> int:
+            first = v.number // 16 * 8 + index * 4 // size
+            return joined(
+                *(v.load(64 * k + 2 + v.number % 16 * size, size) for k in range(first, first + 4 // size))
+            )
+
+        return Case(f"{load}; v_mov_b32 v0, v{index}", expected, GFX12, wave_sizes=(32,))
+
+    return map(register, range(2 * size))
 
 
 def stochastic(name: str, one: int, steps: int, select: str, targets: tuple[str, ...]) -> Case:
@@ -603,8 +603,16 @@ TINY_FACTOR = "v_mov_b32 v6, 1; v_mov_b32 v7, 0; v_mov_b32 v8, 0x7800; v_mov_b32
 TINY_DOT = f"{TINY_FACTOR}; v_dot2_f32_f16 v0, v6, v8, 0"
 TINY_MATRIX = f"{TINY_FACTOR}; v_mfma_f32_4x4x4f16 v[0:3], v[6:7], v[8:9], 0"
 FOR_MATRICES = [
-    *transposed(1),
-    *transposed(2),
+    *transposed(
+        1,
+        "v_lshrrev_b32 v4, 3, v7; v_and_b32 v5, 3, v7; v_lshl_add_u32 v4, v4, 2, v5",
+        "v_and_b32 v5, 4, v7; v_lshlrev_b32 v5, 1, v5",
+    ),
+    *transposed(
+        2,
+        "v_lshrrev_b32 v4, 4, v7; v_and_b32 v5, 7, v7; v_lshl_add_u32 v4, v4, 3, v5",
+        "v_and_b32 v5, 8, v7; v_lshlrev_b32 v5, 1, v5",
+    ),
     stochastic("fp8", 0x40, 8, "op_sel:[0,0,0,1]", ("gfx942",)),
     stochastic("bf8", 0x40, 4, "op_sel:[0,0,0,1]", ("gfx942",)),
     stochastic("fp8", 0x38, 8, "byte_sel:2", GFX12),

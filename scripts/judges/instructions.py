@@ -45,7 +45,7 @@ def kernel(cases: Sequence[Case], target: str, wave_size: int) -> str:
 
 
 def check(context: Context, target: str, wave_size: int) -> list[str]:
-    cases = [case for case in CASES if target.startswith(case.targets)]
+    cases = [case for case in CASES if target.startswith(case.targets) and wave_size in case.wave_sizes]
     source, code = context.work / "cases.c", context.work / "cases.hsaco"
     source.write_text(kernel(cases, target, wave_size))
     compile_kernel(source, target, ["-w", "-mwavefrontsize64"][: wave_size // 32], code)

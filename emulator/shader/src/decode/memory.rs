@@ -3,6 +3,7 @@
 use super::Decoder;
 use crate::alu::{self, Type};
 use crate::isa::Family::{Gfx9, Gfx10, Gfx11, Gfx12};
+use crate::lanes::Width;
 use crate::operation::{
     Action, Address, Control, CrossLane, Field, MemoryOp, Operand, Operation, Pattern, ScalarMemoryOp,
 };
@@ -207,6 +208,9 @@ impl Decoder {
         let name = self.name(encoding, opcode)?;
         if controls_cache(name) {
             return Some(Operation::Nop);
+        }
+        if name.starts_with("load_tr") && self.width == Width::Wave64 {
+            return None;
         }
         let (number, vector, data, destination) = match family {
             Gfx12 => (self.field(0, 7), self.register(64), self.register(55), self.register(32)),

@@ -309,8 +309,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Each eight lanes load the rows of a tile and get its columns. A wave64 has the second half of each
-    /// column in its upper lanes.
+    /// Eight lanes address the rows of each tile, and each lane gets a column. The lanes of two tiles of bytes
+    /// take turns in fours, as hipBLASLt's kernels lay out their addresses.
     #[inline(never)]
     fn load_tiles(
         &mut self,
@@ -319,11 +319,15 @@ impl Machine<'_> {
         op: &MemoryOp,
         element: u32,
     ) -> Result<(), Exception> {
-        let (bytes, per_lane) = (element / 8, 8 * 32 / wave.width.lanes());
-        for lane in 0..wave.width.lanes() {
-            let (first_row, column) = (lane % 32 / 8 * 8 + lane / 32 * per_lane, lane as u32 % 8);
-            for (row, first) in (first_row..first_row + per_lane).zip((0..).step_by(element as usize)) {
-                let value = self.load(&locate, row, op.offset + (column * bytes) as i32, bytes)?;
+        let bytes = element / 8;
+        for lane in 0..32 {
+            let (tile, column) = (lane / 8, lane as u32 % 8);
+            for (row, first) in (0..8).zip((0..).step_by(element as usize)) {
+                let source = match bytes {
+                    1 => tile / 2 * 16 + row / 4 * 8 + tile % 2 * 4 + row % 4,
+                    _ => tile * 8 + row,
+                };
+                let value = self.load(&locate, source, op.offset + (column * bytes) as i32, bytes)?;
                 let word = &mut wave.vector_mut(op.destination + first as u16 / 32).0[lane];
                 *word = Field { first: first % 32, count: element }.insert(*word, value);
             }
