@@ -22,6 +22,11 @@ LEVELS = ("-O0", "-O2", "-O3")
 FLAGS = ["-ffp-contract=off", "-fno-math-errno", "-w", f"-I{PROGRAMS}", f"-DITEMS={ITEMS}"]
 
 
+def targets(context: Context) -> list[str]:
+    """gfx10.1 is compiled for differently, and none of the usual targets stands for it."""
+    return [*context.targets, *(["gfx1010"] if len(context.targets) > 1 else [])]
+
+
 def inputs(seed: int) -> bytes:
     """Words whose halves are each random, small or at an edge."""
     source = random.Random(seed)
@@ -60,7 +65,7 @@ class Batch:
     def check(self) -> list[str]:
         """What went wrong, on any target."""
         expected, faults = self.run_on_host(), []
-        for target in self.context.targets:
+        for target in targets(self.context):
             flags = [LEVELS[self.index % 3]]
             if self.index % 2 and not target.startswith("gfx9"):
                 flags.append("-mwavefrontsize64")
@@ -86,4 +91,4 @@ def run(context: Context) -> None:
             print(fault, flush=True)
             faults += 1
     expect(not faults, f"{faults} faults")
-    print(f"{count} programs agree on each of {', '.join(context.targets)}")
+    print(f"{count} programs agree on each of {', '.join(targets(context))}")
