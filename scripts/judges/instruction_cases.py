@@ -154,6 +154,11 @@ LANES = [
     Case(
         "v_permlane32_swap_b32 v0, v1", lambda v: v.of(v.number - 32) if v.number > 31 else v[0], ("gfx950",)
     ),
+    Case(
+        "s_setvskip 4, 2; v_mov_b32 v0, 0; ds_swizzle_b32 v0, v1; s_mov_b32 s24, 9; s_setvskip 4, 1; v_xor_b32 v0, s24, v0",
+        lambda v: v[0] ^ 9,
+        GFX9,
+    ),
     Case("v_swap_b32 v0, v1; v_not_b32 v1, v1; v_and_b32 v0, v0, v1", lambda v: v[1] & ~v[0]),
 ]
 

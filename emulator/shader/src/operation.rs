@@ -25,6 +25,16 @@ pub(crate) enum Operation {
     Unknown,
 }
 
+impl Operation {
+    /// Whether it works on vector registers.
+    pub fn is_vector(&self) -> bool {
+        !matches!(
+            self,
+            Self::Nop | Self::Scalar(_) | Self::ScalarMemory(_) | Self::Control(_) | Self::Unknown
+        )
+    }
+}
+
 /// Where a value comes from. A 64-bit value continues in the next register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operand {
@@ -388,6 +398,11 @@ pub(crate) enum Control {
         index: Option<Operand>,
         operands: Option<u32>,
         enable: Option<bool>,
+    },
+    /// `s_setvskip`: vector instructions do nothing from here on if bit `index` of `word` is set.
+    SkipVectors {
+        word: Operand,
+        index: Operand,
     },
     InvalidateInstructions,
 }

@@ -52,6 +52,8 @@ pub(crate) mod mode {
     pub const IEEE: u32 = 1 << 9;
     /// gfx9 only.
     pub const VGPR_INDEXING: u32 = 1 << 27;
+    /// gfx9 only.
+    pub const SKIP_VECTORS: u32 = 1 << 28;
 }
 
 /// Fills what hardware leaves undefined. It is a NaN at every float width and a huge index.

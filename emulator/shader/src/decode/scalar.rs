@@ -49,6 +49,10 @@ impl Decoder {
                     let control = Control::Indexing { index, operands: Some(second), enable: Some(true) };
                     return Some(Operation::Control(control));
                 }
+                if name == "setvskip" {
+                    let [word, index] = [first, second].map(|number| self.operand(number, Type::Int32));
+                    return Some(Operation::Control(Control::SkipVectors { word: word?, index: index? }));
+                }
                 self.scalar_alu(name, [first, second, 0], 0).map(Operation::Scalar)
             }
             0x7d => {

@@ -69,6 +69,11 @@ impl Machine<'_> {
                     layout.apply_halt(wave);
                 }
             }
+            Control::SkipVectors { word, index } => {
+                let skips = bit(wave.word(word), wave.word(index) % 32);
+                let others = wave.mode() & !mode::SKIP_VECTORS;
+                wave.hardware[hardware::MODE] = others | (u32::from(skips) * mode::SKIP_VECTORS);
+            }
             Control::Indexing { index, operands, enable } => {
                 let mut m0 = wave.scalar(scalar::M0);
                 m0 = index.map_or(m0, |index| Field::byte(0).insert(m0, wave.word(index)));

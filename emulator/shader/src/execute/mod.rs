@@ -8,6 +8,8 @@ mod memory;
 mod scalar;
 mod vector;
 
+use std::hint::cold_path;
+
 use crate::Error;
 
 use crate::cache::Fetcher;
@@ -17,7 +19,7 @@ use crate::memory::{Exception, Memory};
 use crate::operation::{Control, Operation};
 use crate::simd::{Avx2, accelerated};
 use crate::trap::{Cause, Layout};
-use crate::wave::{State, Wave};
+use crate::wave::{State, Wave, mode};
 
 /// Everything but the wave that an instruction can touch.
 pub(crate) struct Machine<'a> {
@@ -49,7 +51,14 @@ impl Machine<'_> {
                     // Only a block's last instruction looks at the program counter.
                     wave.pc = block.end;
                     self.executed += block.length;
+                    let skips_vectors = wave.mode() & mode::SKIP_VECTORS != 0;
                     for (pc, instruction) in &block.instructions {
+                        if skips_vectors {
+                            cold_path();
+                            if instruction.operation.is_vector() {
+                                continue;
+                            }
+                        }
                         if let Err(exception) = self.step(wave, &instruction.operation) {
                             self.raise(wave, *pc, instruction, exception)?;
                             break;
