@@ -122,7 +122,11 @@ def debian(suite: str, *packages: str, dependencies: bool = False) -> Path:
             run("apt-get", "update")
         mirror = run(*find_mirror).stdout.split()[0]
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-        (state / "list").write_text(f"deb [signed-by={keyring}] {mirror} {suite} main\n")
+        # Experimental is not a whole suite: its packages depend on sid's.
+        suites = [suite, "sid"] if suite == "experimental" else [suite]
+        (state / "list").write_text(
+            "".join(f"deb [signed-by={keyring}] {mirror} {name} main\n" for name in suites)
+        )
         private = {
             "Etc::sourcelist": "list",
             "Etc::sourceparts": "none",
@@ -133,7 +137,7 @@ def debian(suite: str, *packages: str, dependencies: bool = False) -> Path:
         apt_get = ["apt-get", *(f"-oDir::{key}={state / part}" for key, part in private.items())]
         run(*apt_get, "update")
         fetch = ["-y", "-d", "--no-install-recommends", "install"] if dependencies else ["download"]
-        run(*apt_get, *fetch, *packages, cwd=state / "cache/archives", timeout=1800)
+        run(*apt_get, "-t", suite, *fetch, *packages, cwd=state / "cache/archives", timeout=1800)
         for package in (state / "cache/archives").glob("*.deb"):
             run("dpkg-deb", "-x", package, folder / "root")
         shutil.rmtree(state)

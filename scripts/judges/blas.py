@@ -1,0 +1,136 @@
+"""The matrix kernels of rocBLAS and hipBLASLt, which AMD generates as assembly, give the host's products.
+
+They run on AMD's own HIP and ROCr, so a wrong result is the emulator's. Debian 13's rocBLAS is the one that can be
+pinned. A long run adds ROCm 7.2, every target that each library ships, and a survey of all their code.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import context as tools
+from .clients import LIBRARIES, emulated
+from .context import PROGRAMS, Argument, Context, debian, expect, llvm
+from .decoder import NOT_EMULATED
+
+COMMON = ("f16", "f16-to-f32", "bf16", "bf16-to-f32", "f32", "f64", "int8")
+# Debian 13's rocBLAS takes many seconds to start, so a short run leaves out the relatives of these.
+SHORT_TARGETS = ("gfx90a", "gfx1100", "gfx906", "gfx1010")
+# ROCr 7.2 sizes gfx1151's save area rightly only if the driver publishes the size.
+MACHINES = {"gfx1151": "gfx1151,driver=1.18"}
+
+
+@dataclass(frozen=True)
+class Library:
+    """One library of a Debian suite, unpacked with its HIP and ROCr."""
+
+    name: str
+    suite: str
+    root: Path
+
+    def __str__(self) -> str:
+        return f"{self.suite}'s {self.name}"
+
+    @property
+    def kernels(self) -> Path:
+        return next((self.root / LIBRARIES / self.name).rglob("library"))
+
+    @property
+    def targets(self) -> list[str]:
+        names = " ".join(path.name for path in self.kernels.glob("Kernels.so-*"))
+        return sorted(
+            {name for name in re.findall(r"gfx[0-9a-f]+", names) if not name.startswith(NOT_EMULATED)}
+        )
+
+    def binary(self, name: str) -> Path:
+        return next((self.root / LIBRARIES).glob(f"lib{name}.so.*"))
+
+    def precisions(self, target: str) -> list[str]:
+        """Those of `gemm.h` that the library has kernels for."""
+        if self.name == "rocblas":
+            return [*COMMON, "f16-sums"]
+        lacking = {"gfx908": ("bf16-to-f32", "f64")}.get(target, ())
+        return [name for name in COMMON if name not in lacking] + ["fp8-to-f32"] * target.startswith("gfx12")
+
+    def build(self, context: Context) -> Path:
+        packages = [f"lib{self.name}-dev", "libamdhip64-dev"] + ["libhipblas-common-dev"] * (
+            self.name == "hipblaslt"
+        )
+        headers = debian(self.suite, *packages) / "usr/include"
+        program = context.work / f"{self.name}.{self.suite}"
+        flags = ["-O1", "-Wall", "-Werror", "-D__HIP_PLATFORM_AMD__", f"-idirafter{headers}"]
+        # The libraries need their suite's libc, which is there only when the program runs.
+        link: list[Argument] = [
+            self.binary(self.name),
+            self.binary("amdhip64"),
+            "-Wl,--allow-shlib-undefined",
+        ]
+        tools.run(llvm() / "clang++", *flags, PROGRAMS / f"blas/{self.name}.cpp", *link, "-o", program)
+        return program
+
+
+def check_products(context: Context, library: Library, program: Path, target: str) -> list[str]:
+    """What went wrong, if anything."""
+    folder, precisions = library.root / LIBRARIES, library.precisions(target)
+    command: list[Argument] = [folder / "ld-linux-x86-64.so.2", "--library-path", folder, program]
+    # rocBLAS would otherwise pass some products on to hipBLASLt.
+    env = {f"{library.name.upper()}_TENSILE_LIBPATH": str(library.kernels), "ROCBLAS_USE_HIPBLASLT": "0"}
+    others, seconds = (40, 1800) if context.long else (2, 200)
+    machine = MACHINES.get(target, target)
+    result = emulated(
+        context, machine, *command, str(others), *precisions, env=env, check=False, timeout=seconds
+    )
+    right = {name: int(count) for name, count in re.findall(r"^(\S+) (\d+)$", result.stdout, re.MULTILINE)}
+    print(
+        f"{library} on {target}: {sum(right.values())} products are right, in {' '.join(right)}", flush=True
+    )
+    faults = [f"{case}: {how}" for case, how in re.findall(r"(.*)\nwrong: (.*)", result.stderr)]
+    if result.returncode != 0 and not faults:
+        faults.append(f"exit status {result.returncode}\n{result.stderr[-600:]}")
+    faults += [f"no right product in {name}" for name in precisions if not right.get(name)]
+    return [f"{library} on {target}: {fault}" for fault in faults[:10]]
+
+
+def check_instructions(context: Context, library: Library) -> list[str]:
+    """The instructions of any of the library's kernels, run here or not, that the shader core lacks."""
+    files = [*library.kernels.glob("*.co"), *library.kernels.glob("*.hsaco")]
+    if library.name == "rocblas":
+        files.append(library.binary(library.name))
+    rows = tools.run(context.built / "examples/survey", *files, timeout=1800).stdout.splitlines()
+    count = sum(int(row.split()[3]) for row in rows)
+    expect(count, f"{library} has no instructions")
+    absent = [f"{library}: {row}" for row in rows if row.split()[2] != "implemented"]
+    print(f"{library}: {len(absent)} kinds are absent among {count} instructions", flush=True)
+    return absent
+
+
+def check(context: Context, library: Library, targets: Sequence[str]) -> list[str]:
+    program = library.build(context)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        outcomes = pool.map(lambda target: check_products(context, library, program, target), targets)
+        return [fault for faults in outcomes for fault in faults]
+
+
+def run(context: Context) -> None:
+    libraries = [Library("rocblas", "trixie", debian("trixie", "librocblas0", dependencies=True))]
+    if context.long:
+        context.cargo_build("-p", "aqlrt-shader", "--example", "survey")
+        root = debian("experimental", "librocblas5", "libhipblaslt1", dependencies=True)
+        libraries += [Library(name, "experimental", root) for name in ("rocblas", "hipblaslt")]
+    faults, runs = [], 0
+    for library in libraries:
+        expect(library.targets, f"{library} has kernels for no target")
+        if context.targets is not tools.TARGETS:
+            targets = [target for target in library.targets if target in context.targets]
+        else:
+            targets = library.targets if context.long else list(SHORT_TARGETS)
+        runs += len(targets)
+        faults += check(context, library, targets)
+        if context.long:
+            faults += check_instructions(context, library)
+    expect(not faults, "\n".join(faults))
+    if not runs:
+        raise tools.Lacking(f"no library of this run has kernels for {', '.join(context.targets)}")
