@@ -25,6 +25,16 @@ pub(crate) enum Operation {
     Unknown,
 }
 
+impl Operation {
+    /// Whether it works on vector registers.
+    pub fn is_vector(&self) -> bool {
+        !matches!(
+            self,
+            Self::Nop | Self::Scalar(_) | Self::ScalarMemory(_) | Self::Control(_) | Self::Unknown
+        )
+    }
+}
+
 /// Where a value comes from. A 64-bit value continues in the next register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operand {
@@ -261,6 +271,8 @@ pub(crate) struct MatrixOp {
     /// D is laid out like C.
     pub destination: u16,
     pub saturate: bool,
+    /// Whether denormal inputs and results count as zero.
+    pub flushes: bool,
 }
 
 /// What a memory instruction does at each address.
@@ -275,6 +287,10 @@ pub(crate) enum Action {
     LoadToLds {
         bytes: u32,
         signed: bool,
+    },
+    /// gfx12's transposing load: each of 32 lanes addresses a row of eight elements of this many bits.
+    LoadTiles {
+        element: u32,
     },
     Store {
         bytes: u32,
@@ -382,6 +398,11 @@ pub(crate) enum Control {
         index: Option<Operand>,
         operands: Option<u32>,
         enable: Option<bool>,
+    },
+    /// `s_setvskip`: vector instructions do nothing from here on if bit `index` of `word` is set.
+    SkipVectors {
+        word: Operand,
+        index: Operand,
     },
     InvalidateInstructions,
 }

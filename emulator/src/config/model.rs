@@ -75,12 +75,19 @@ use Class::{Accelerator, Apu, Card};
 pub(crate) const MODELS: &[Model] = &[
     //    target     version  device  family  class            CU  SE XCC   VRAM    firmware      MHz   L2
     model("gfx900",  [90000,  0x6860, 141], Card,            [64,  4,  1], 16368,  [392, 421],   [1500, 4096]), // MI25*
+    model("gfx902",  [90002,  0x15dd, 142], Apu,             [11,  1,  1], 8192,   [392, 421],   [1250, 1024]), // Raven
+    model("gfx904",  [90004,  0x69af, 141], Card,            [20,  4,  1], 4080,   [392, 421],   [1283, 1024]), // Pro Vega 20
     model("gfx906",  [90006,  0x66af, 141], Accelerator(0),  [60,  4,  1], 16368,  [472, 145],   [1801, 8192]), // Radeon VII*
     model("gfx908",  [90008,  0x738c, 141], Accelerator(6),  [120, 8,  1], 32752,  [92, 9],      [1502, 8192]), // MI100
+    model("gfx909",  [90009,  0x15d8, 142], Apu,             [3,   1,  1], 8192,   [392, 421],   [1200, 128]),  // Raven 2
     model("gfx90a",  [90010,  0x740f, 141], Accelerator(3),  [104, 8,  1], 65520,  [92, 9],      [1700, 8192]), // MI210*
     model("gfx90c",  [90012,  0x1636, 142], Apu,             [8,   1,  1], 8192,   [472, 145],   [1750, 1024]), // Renoir
     model("gfx942",  [90402,  0x74a1, 141], Accelerator(14), [304, 32, 8], 196592, [192, 25],    [2100, 4096]), // MI300X*
     model("gfx950",  [90500,  0x75a0, 141], Accelerator(14), [256, 32, 8], 294896, [36, 12],     [2200, 4096]), // MI350X*
+    model("gfx1010", [100100, 0x731f, 143], Card,            [40,  2,  1], 8176,   [122, 76],    [1905, 4096]), // RX 5700 XT
+    model("gfx1011", [100101, 0x7360, 143], Card,            [40,  2,  1], 8176,   [122, 76],    [1035, 4096]), // Pro 5600M
+    model("gfx1012", [100102, 0x7340, 143], Card,            [22,  1,  1], 8176,   [122, 76],    [1845, 2048]), // RX 5500 XT
+    model("gfx1013", [100103, 0x13fe, 143], Apu,             [24,  2,  1], 8192,   [122, 76],    [2000, 2048]), // BC-250
     model("gfx1030", [100300, 0x73bf, 143], Card,            [80,  4,  1], 16368,  [122, 76],    [2660, 4096]), // RX 6900 XT
     model("gfx1031", [100301, 0x73df, 143], Card,            [40,  2,  1], 12272,  [122, 76],    [2725, 3072]), // RX 6700 XT
     model("gfx1032", [100302, 0x73ef, 143], Card,            [32,  2,  1], 8176,   [122, 76],    [2765, 2048]), // RX 6650 XT*
@@ -95,6 +102,7 @@ pub(crate) const MODELS: &[Model] = &[
     model("gfx1150", [110500, 0x150e, 150], Apu,             [16,  1,  1], 16384,  [15, 12],     [2900, 2048]), // 890M
     model("gfx1151", [110501, 0x1586, 150], Apu,             [40,  2,  1], 65536,  [15, 12],     [2900, 2048]), // 8060S
     model("gfx1152", [110502, 0x1114, 150], Apu,             [8,   1,  1], 44066,  [15, 12],     [3000, 1024]), // 860M*
+    model("gfx1153", [110503, 0x1902, 150], Apu,             [4,   1,  1], 16384,  [15, 12],     [2900, 1024]), // 840M
     model("gfx1200", [120000, 0x7590, 152], Card,            [32,  2,  1], 16304,  [3250, 36502], [3130, 4096]), // RX 9060 XT
     model("gfx1201", [120001, 0x7550, 152], Card,            [64,  4,  1], 16304,  [3250, 36502], [2400, 8192]), // RX 9070 XT*
 ];
@@ -123,6 +131,10 @@ impl Model {
         self.version == 90010 || self.xccs > 1
     }
 
+    pub fn has_sram_ecc(&self) -> bool {
+        matches!(self.class, Accelerator(_))
+    }
+
     pub fn simds_per_unit(&self) -> u32 {
         if self.is_gfx9() { 4 } else { 2 }
     }
@@ -131,6 +143,7 @@ impl Model {
         match self.generation() {
             Generation::Gfx9 if self.is_cdna2_or_later() => 8,
             Generation::Gfx9 => 10,
+            Generation::Gfx10 if self.version < 100300 => 20,
             _ => 16,
         }
     }
@@ -145,7 +158,7 @@ impl Model {
 
     pub fn sdma_queues_per_engine(&self) -> u32 {
         match self.version {
-            90000 | 90012 => 2,
+            90000..=90004 | 90009 | 90012 => 2,
             110000.. => 6,
             _ => 8,
         }

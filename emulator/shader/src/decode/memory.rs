@@ -3,6 +3,7 @@
 use super::Decoder;
 use crate::alu::{self, Type};
 use crate::isa::Family::{Gfx9, Gfx10, Gfx11, Gfx12};
+use crate::lanes::Width;
 use crate::operation::{
     Action, Address, Control, CrossLane, Field, MemoryOp, Operand, Operation, Pattern, ScalarMemoryOp,
 };
@@ -58,6 +59,8 @@ fn atomic(name: &str, returns: bool) -> Option<Action> {
 fn action(name: &str, returns: bool, to_lds: bool) -> Option<Action> {
     match name.split_once('_')? {
         ("atomic", name) => atomic(name, returns),
+        ("load", "tr_b64") => Some(Action::LoadTiles { element: 8 }),
+        ("load", "tr_b128") => Some(Action::LoadTiles { element: 16 }),
         (verb @ ("load" | "store"), rest) => transfer(verb == "load", to_lds, rest.split('_')),
         _ => None,
     }
@@ -205,6 +208,9 @@ impl Decoder {
         let name = self.name(encoding, opcode)?;
         if controls_cache(name) {
             return Some(Operation::Nop);
+        }
+        if name.starts_with("load_tr") && self.width == Width::Wave64 {
+            return None;
         }
         let (number, vector, data, destination) = match family {
             Gfx12 => (self.field(0, 7), self.register(64), self.register(55), self.register(32)),

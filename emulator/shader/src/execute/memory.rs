@@ -72,10 +72,13 @@ impl Machine<'_> {
                 let dispatch = &self.launch.dispatch;
                 let [lds, scratch] =
                     [dispatch.lds_aperture, dispatch.scratch_aperture].map(|base| Some((base? >> 32) as u32));
+                let ignored = if self.launch.isa.ignores_flat_offset { op.offset } else { 0 };
                 self.access(wave, op, |lane: usize, offset: i32, _| match (low.0[lane], high.0[lane]) {
                     (low, high) if Some(high) == lds => Location::Lds(low.wrapping_add_signed(offset)),
                     (low, high) if Some(high) == scratch => private(lane, low.wrapping_add_signed(offset)),
-                    (low, high) => Location::Global(join(low, high).wrapping_add_signed(offset.into())),
+                    (low, high) => {
+                        Location::Global(join(low, high).wrapping_add_signed((offset - ignored).into()))
+                    }
                 })
             }
             Address::Scratch { vector, scalar } => {
@@ -95,8 +98,12 @@ impl Machine<'_> {
                 let buffer =
                     Buffer::new(wave, resource, self.launch.isa.family, index.is_some(), wave.word(scalar));
                 let (indices, offsets) = (copy(index), copy(offset));
-                self.access(wave, op, |lane: usize, offset, size| {
-                    buffer.locate(lane, indices.0[lane], offsets.0[lane].wrapping_add_signed(offset), size)
+                self.access(wave, op, |lane: usize, offset: i32, size| {
+                    // The register and the constant wrap at 32 bits, so a negative register can be valid. The
+                    // later bytes of an access do not wrap, so all of one at -1 is out of range.
+                    let start = offsets.0[lane].wrapping_add_signed(op.offset);
+                    let offset = u64::from(start) + u64::from(offset.abs_diff(op.offset));
+                    buffer.locate(lane, indices.0[lane], offset, size)
                 })
             }
         }?;
@@ -118,6 +125,8 @@ impl Machine<'_> {
                 Action::Load { bytes, signed, field } => {
                     let (size, dwords) = (bytes.min(4), bytes.div_ceil(4) as usize);
                     let exec = wave.exec();
+                    // ECC covers whole registers, so a load cannot keep half of one (LLVM's `d16PreservesUnusedBits`).
+                    let kept = if self.launch.dispatch.sram_ecc { 0 } else { u32::MAX };
                     let registers =
                         &mut wave.vectors[usize::from(op.destination) + part * dwords..][..dwords];
                     for lane in lanes_in(exec) {
@@ -127,7 +136,7 @@ impl Machine<'_> {
                             *word = if size == 4 {
                                 value
                             } else {
-                                field.insert(*word, extend(value, size, signed))
+                                field.insert(*word & kept, extend(value, size, signed))
                             };
                         }
                     }
@@ -155,6 +164,8 @@ impl Machine<'_> {
                 Action::LoadToLds { bytes, signed } => {
                     self.load_to_lds(wave, &locate, offset, bytes, signed)?
                 }
+                Action::LoadTiles { .. } if wave.exec() == 0 => {}
+                Action::LoadTiles { element } => self.load_tiles(wave, &locate, op, element)?,
                 Action::Atomic { ref update, returns } => {
                     let wide = update.result.is_wide();
                     let destination =
@@ -298,6 +309,32 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Eight lanes address the rows of each tile, and each lane gets a column. The lanes of two tiles of bytes
+    /// take turns in fours, as hipBLASLt's kernels lay out their addresses.
+    #[inline(never)]
+    fn load_tiles(
+        &mut self,
+        wave: &mut Wave,
+        locate: &dyn Locate,
+        op: &MemoryOp,
+        element: u32,
+    ) -> Result<(), Exception> {
+        let bytes = element / 8;
+        for lane in 0..32 {
+            let (tile, column) = (lane / 8, lane as u32 % 8);
+            for (row, first) in (0..8).zip((0..).step_by(element as usize)) {
+                let source = match bytes {
+                    1 => tile / 2 * 16 + row / 4 * 8 + tile % 2 * 4 + row % 4,
+                    _ => tile * 8 + row,
+                };
+                let value = self.load(&locate, source, op.offset + (column * bytes) as i32, bytes)?;
+                let word = &mut wave.vector_mut(op.destination + first as u16 / 32).0[lane];
+                *word = Field { first: first % 32, count: element }.insert(*word, value);
+            }
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn atomics(
         &mut self,
@@ -384,7 +421,7 @@ impl Machine<'_> {
                     wave.set(op.data, old, wide);
                 }
             }
-            Action::LoadToLds { .. } => return Err(Exception::Unsupported),
+            Action::LoadToLds { .. } | Action::LoadTiles { .. } => return Err(Exception::Unsupported),
         }
         self.memory.finish(matches!(op.action, Action::Store { .. }));
         Ok(())
