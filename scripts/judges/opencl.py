@@ -33,7 +33,7 @@ def install(context: Context, suite: str = "trixie") -> OpenCl:
     linker += ["--library-path", ":".join(map(str, folders))]
     env = {"OCL_ICD_VENDORS": str(root / "etc/OpenCL/vendors")}
     if suite == "sid":
-        # Its own ROCr does not run on the software GPU, as docs/emulator.md says, and its compiler takes no overlay.
+        # It is given the ROCr whose version can be pinned. Its compiler takes no overlay.
         return OpenCl(
             linker, env | {"AMD_COMGR_CACHE": "0"}, ["--preload", rocm() / "lib/libhsa-runtime64.so.1"]
         )

@@ -10,7 +10,8 @@ ORDINARY = ["add", "copies", "rectangle", "scratch", "timestamps", "enqueue", "d
 FINAL = ["trap", "fault", "bad-packet"]
 # gfx950 is newer than this ROCr. It sizes gfx1151's save area as the drivers of its time did.
 RELATIVES = [
-    *("gfx900", "gfx906", "gfx908", "gfx90c"),
+    *("gfx900", "gfx902", "gfx904", "gfx906", "gfx908", "gfx90c"),
+    *("gfx1010", "gfx1011", "gfx1012", "gfx1013"),
     *("gfx1030", "gfx1031", "gfx1033", "gfx1034", "gfx1035", "gfx1036"),
     *("gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151,exact-save-area", "gfx1152", "gfx1200"),
 ]

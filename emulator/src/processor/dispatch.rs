@@ -93,7 +93,6 @@ fn check_silent_errors(
             "the kernel arguments at {kernargs:#x} are not aligned to 16"
         );
         context.hardware.record_buffer(context.pages, "kernel arguments", kernargs);
-        context.check_executable("kernel arguments", kernargs)?;
     }
     context.hardware.record_buffer(context.pages, "code", entry);
     let code = context.pages.read(entry)?;

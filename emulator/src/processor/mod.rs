@@ -89,12 +89,9 @@ impl Context<'_> {
     }
 
     /// Checks memory that the command processor fetches. That of gfx9 ignores the permission.
-    ///
-    /// None of these GPUs asks it of kernel arguments, which ROCr's `BlitKernel::Initialize` allocates
-    /// without it.
+    /// Kernel arguments are not among it: ROCr's `BlitKernel::Initialize` allocates them without the permission.
     fn check_executable(self, role: &str, address: u64) -> Result<(), Stop> {
-        let is_exempt = self.device.model.is_gfx9() || role == "kernel arguments";
-        let allowed = self.pages.span(address)?.executable || is_exempt;
+        let allowed = self.pages.span(address)?.executable || self.device.model.is_gfx9();
         require!(allowed, NotExecutable, "the {role} at {address:#x} must be allocated EXECUTABLE");
         Ok(())
     }

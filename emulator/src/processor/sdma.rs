@@ -292,7 +292,7 @@ impl SdmaQueue {
     fn copy(&mut self, context: Context<'_>, words: &[u32]) -> Result<bool, Stop> {
         let model = context.device.model;
         // The width of the count, as ROCr's `GpuAgent::CreateBlitSdma` has it.
-        let limit: u64 = if model.is_gfx9() && model.version != 90010 { 1 << 22 } else { 1 << 30 };
+        let limit: u64 = if model.version < 100300 && model.version != 90010 { 1 << 22 } else { 1 << 30 };
         let (bytes, source, target) = (u64::from(words[1]) + 1, address(&words[3..]), address(&words[5..]));
         require!(
             bytes <= limit,

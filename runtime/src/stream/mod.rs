@@ -4,6 +4,7 @@
 mod batch;
 pub(crate) mod buffer;
 mod context;
+mod engine;
 mod enqueue;
 mod fence;
 mod graph;
@@ -25,6 +26,7 @@ pub use self::batch::Batch;
 use self::buffer::sealed::Located;
 use self::buffer::{Buffer, Lease, Memory, MemoryMut, byte_size, check_same_size};
 pub(crate) use self::context::DeviceContext;
+pub use self::engine::{Compute, Copying, Engine};
 pub use self::fence::{Fence, FenceFuture};
 pub use self::graph::{Graph, Node};
 use self::launch::{Args, Arguments, Grid, Typed, TypedKernel};
@@ -59,34 +61,6 @@ pub struct Stream<E: Engine = Compute> {
 /// A stream for copies and fills alone, which overlap with kernels. It runs on a copy engine if the GPU
 /// has a queue to spare there.
 pub type CopyStream = Stream<Copying>;
-
-/// What runs a [`Stream`]'s work: [`Compute`] or [`Copying`].
-pub trait Engine: sealed::Engine {}
-
-/// The engine of a stream that launches kernels. Its copies and fills are kernels too.
-#[derive(Debug)]
-pub enum Compute {}
-
-/// The engine of a [`CopyStream`].
-#[derive(Debug)]
-pub enum Copying {}
-
-impl Engine for Compute {}
-impl Engine for Copying {}
-
-mod sealed {
-    pub trait Engine: Send + 'static {
-        const ONLY_COPIES: bool;
-    }
-
-    impl Engine for super::Compute {
-        const ONLY_COPIES: bool = false;
-    }
-
-    impl Engine for super::Copying {
-        const ONLY_COPIES: bool = true;
-    }
-}
 
 impl<E: Engine> Stream<E> {
     pub(crate) fn new(context: &Arc<DeviceContext>, options: &QueueOptions) -> Result<Self> {

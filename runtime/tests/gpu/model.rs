@@ -16,6 +16,8 @@ const SLOTS: usize = 10;
 const THREADS: u64 = 3;
 const STEPS: usize = 250;
 
+type Step = TypedKernel<(In<f32>, Out<f32>, u32)>;
+
 enum Storage {
     Vram(Buffer<f32>, usize),
     Host(Pinned<f32>),
@@ -46,7 +48,7 @@ impl Slot {
 struct World {
     gpus: Vec<Device>,
     are_linked: bool,
-    steps: Vec<TypedKernel<(In<f32>, Out<f32>, u32)>>,
+    steps: Vec<Step>,
     traps: Vec<TypedKernel<(In<f32>,)>>,
     slots: Vec<Mutex<Slot>>,
 }

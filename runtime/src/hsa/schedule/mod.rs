@@ -4,6 +4,7 @@
 //! somebody else wants it. Meanwhile its producer writes launches straight into the ring. Everything else happens
 //! under one lock for the whole system: work that cannot go onto a queue yet stays in a backlog on the host, and
 //! whoever next holds the lock moves it on.
+#![allow(clippy::vec_box, reason = "a channel changes hands by its pointer")]
 
 mod aftermath;
 mod agenda;
