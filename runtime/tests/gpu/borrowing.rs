@@ -128,17 +128,11 @@ fn a_timeout_names_the_kernel_and_cancelling_ends_it() {
 fn traps_leave_nothing_behind() {
     on_gpu("gfx1152", |gpu, machine| {
         let (trap, input) = (kernel::<(In<u32>,)>(gpu, "trap"), gpu.pinned(1).unwrap());
-        let mut footprints = Vec::new();
-        for traps in [10, 300] {
-            for _ in 0..traps {
-                fault(
-                    unsafe { gpu.stream().unwrap().launch(&trap, one(), (&input,)).cloned() }.unwrap().wait(),
-                );
-            }
-            eventually("the queues are gone", || gpu.trim().is_ok() && machine.counters().live_queues == 0);
-            footprints.push(machine.counters().host_bytes);
+        for _ in 0..300 {
+            fault(unsafe { gpu.stream().unwrap().launch(&trap, one(), (&input,)).cloned() }.unwrap().wait());
         }
-        // A queue that is on its way out may still hold its signals when the next is made.
-        assert!(footprints[1] <= footprints[0] + (1 << 20), "{footprints:?}");
+        // What stays is a slab and the signals of a few queues. Each queue had 4 MiB.
+        eventually("the queues are gone", || gpu.trim().is_ok() && machine.counters().host_bytes < 2 << 20);
+        assert_eq!(machine.counters().live_queues, 0);
     });
 }

@@ -53,6 +53,58 @@ fn a_write_behind_a_lost_read_still_runs() {
 }
 
 #[test]
+fn a_stream_runs_up_to_the_work_that_needs_what_was_lost() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (gate, [count, trap]) =
+            (Gate::new(gpu), ["count", "trap"].map(|name| kernel::<(Out<u32>,)>(gpu, name)));
+        let [mut failing, mut follower] = [(); 2].map(|()| gpu.stream().unwrap());
+        let [mut input, mut spoilt] = [(); 2].map(|()| gpu.pinned(1).unwrap());
+        follower.fill(&mut input, 1).unwrap().wait().unwrap();
+        gate.stall(&mut failing, &mut spoilt);
+        let mut args = trap.bind((&mut spoilt,));
+        args.uses(&input, Access::Read);
+        unsafe { failing.launch_dyn(&trap, one(), &args) }.unwrap();
+        // Both wait for the trap's signal. The first must go on, and the second must not.
+        let [sound, lost] = [&mut input, &mut spoilt]
+            .map(|buffer| unsafe { follower.launch(&count, one(), (buffer,)) }.unwrap().clone());
+        gate.open();
+        sound.wait_timeout(PATIENCE).unwrap();
+        fault(lost.wait());
+        assert_eq!((input.read().unwrap()[0], unsafe { *(spoilt.address() as *const u32) }), (2, 1));
+    });
+}
+
+#[test]
+fn sound_work_is_not_overtaken_when_later_work_of_its_stream_is_lost() {
+    on_gpu("gfx1100", |gpu, _| {
+        let (gates, step) =
+            ([(); 2].map(|()| Gate::new(gpu)), kernel::<(In<f32>, Out<f32>, u32)>(gpu, "step"));
+        let [mut cancelled, mut reader, mut writer] = [(); 3].map(|()| gpu.stream().unwrap());
+        let [mut overwritten, dropped] = [(); 2].map(|()| reader.upload(&[2.0]).unwrap());
+        let mut results = [(); 3].map(|()| gpu.pinned(1).unwrap());
+        let never = gates[0].stall(&mut cancelled, &mut gpu.pinned(1).unwrap());
+        gates[1].stall(&mut reader, &mut gpu.pinned(1).unwrap());
+        for (position, input) in [&overwritten, &dropped, &overwritten, &dropped].into_iter().enumerate() {
+            if position == 2 {
+                reader.wait_for(&never).unwrap();
+            }
+            unsafe { reader.launch(&step, one(), (input, &mut results[position.min(2)], 0)) }.unwrap();
+        }
+        let early = writer.fill(&mut overwritten, 8.0).unwrap();
+        cancelled.cancel().unwrap();
+        let (late, address) = (gpu.stream().unwrap().fill(&mut overwritten, 9.0).unwrap(), dropped.address());
+        drop(dropped);
+        assert!(
+            [early, late].iter().all(|fence| matches!(fence.wait_timeout(MOMENT), Err(Error::Timeout(_))))
+        );
+        assert_ne!(writer.zeros::<f32>(1).unwrap().address(), address);
+        gates[1].open();
+        assert_eq!([0, 1].map(|position| results[position].read().unwrap()[0]), [1.0; 2]);
+        assert_eq!(writer.download(&overwritten).unwrap(), [9.0]);
+    });
+}
+
+#[test]
 fn threads_that_increment_one_buffer_lose_nothing_though_rings_fill() {
     on_gpu("gfx1100", |gpu, _| {
         let (gate, increment) = (Gate::new(gpu), kernel::<(In<u32>, Out<u32>)>(gpu, "await_flag"));

@@ -227,7 +227,7 @@ impl Channel {
     pub fn is_drained(&mut self, progress: &Progress) -> bool {
         let kernargs = MAX_KERNARGS + (MAX_STEPS as usize + 1) * KERNARG_ALIGNMENT;
         let largest = Footprint {
-            steps: MAX_STEPS + MAX_WAITS as u64,
+            steps: MAX_STEPS + MAX_WAITS as u64 + 1,
             kernargs,
             alignment: kfd_sys::PAGE_SIZE as usize,
         };
@@ -284,16 +284,17 @@ impl Channel {
         Ok(())
     }
 
-    /// Adds work for which there is room to the open submission, behind waits for some signals to be 0.
-    pub fn write(&mut self, signals: &[u64], work: &Work, is_timed: bool) {
+    /// Adds work for which there is room to the open submission, behind waits for some signals to be 0. The `guard` is
+    /// one more such signal, which is looked at only after the others.
+    pub fn write(&mut self, signals: &[u64], guard: Option<u64>, work: &Work, is_timed: bool) {
         self.begin(work.release, work.first_launch);
         match &mut self.writer {
             Writer::Aql(aql) => {
-                signals.chunks(5).for_each(|five| aql.push_barrier(five));
+                signals.chunks(5).chain(guard.as_slice().chunks(1)).for_each(|some| aql.push_barrier(some));
                 aql.write(work);
             }
             Writer::Sdma(sdma) => {
-                signals.iter().for_each(|&signal| sdma.push_wait(signal));
+                signals.iter().chain(&guard).for_each(|&signal| sdma.push_wait(signal));
                 sdma.write(work, is_timed.then(|| self.table.address(self.open)));
             }
         }

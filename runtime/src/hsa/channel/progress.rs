@@ -47,8 +47,8 @@ impl Progress {
         sequence >= self.lost_from()
     }
 
-    pub fn is_void(&self, sequence: u64) -> bool {
-        sequence >= self.void_from.load(Ordering::Acquire)
+    pub fn void_from(&self) -> u64 {
+        self.void_from.load(Ordering::Acquire)
     }
 
     /// Whether a submission has completed. Number 0 always has.

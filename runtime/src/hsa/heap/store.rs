@@ -295,9 +295,7 @@ impl Store {
         if self.kind.is_vram().then_some(self.vm.gpu_id) != vram_of.map(|vm| vm.gpu_id) {
             return 0;
         }
-        // An open batch cannot be waited for, and a queue that could not be destroyed never lets go.
-        let will_settle = |point: &Point| point.is_settled() || !(point.is_unsubmitted() || point.is_lost());
-        let coming = inventory.retiring.values().filter(|(_, uses)| uses.iter().all(will_settle));
+        let coming = inventory.retiring.values().filter(|(_, uses)| uses.iter().all(Point::will_settle));
         let mut slabs = HashSet::default();
         let bytes = |(block, uses): &(Block, Vec<Point>)| {
             let is_first_of_slab = block.is_in_slab() && slabs.insert(block.allocation.address());

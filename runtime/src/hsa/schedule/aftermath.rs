@@ -80,16 +80,11 @@ impl Schedule {
         let (issued, lost_from) = (timeline.progress.issued(), timeline.progress.lost_from());
         let (up_to_issued, lost) = (..(issued + 1, 0), (lost_from, 0)..);
         self.runnable.extend(agenda.followers.extract_if(up_to_issued, |_| true).map(|(_, id)| id));
-        self.runnable.extend(agenda.followers.extract_if(lost.clone(), |_| true).map(|(_, id)| id));
+        self.runnable.extend(agenda.followers.extract_if(lost, |_| true).map(|(_, id)| id));
 
         while let Some(first) = agenda.sleepers.first_entry().filter(|first| timeline.is_over(first.key().0))
         {
             self.wake(first.remove().0);
-        }
-        for (_, (sleeper, _)) in
-            agenda.sleepers.extract_if(lost, |(sequence, _), _| timeline.is_over(*sequence))
-        {
-            self.wake(sleeper);
         }
         while let Some(first) = agenda.chores.first_entry().filter(|first| timeline.is_settled(first.key().0))
         {

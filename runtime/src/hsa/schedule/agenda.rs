@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::aftermath::Aftermath;
-use super::{Chore, Dependency, Sleeper, Submission, Timeline};
+use super::{Chore, Point, Sleeper, Submission, Timeline};
 use crate::hsa::channel::{Channel, ChannelKind};
 use crate::hsa::queue::HardwareQueue;
 use crate::hsa::signal::SignalSlot;
@@ -50,8 +50,11 @@ pub(super) struct Loan {
 /// A wait that a queue holds for another's submission.
 pub(super) struct Barrier {
     pub waiter: u64,
-    pub dependency: Dependency,
+    pub point: Point,
     pub signal: Arc<SignalSlot>,
+    /// If the waiter needs that submission, a signal at 0 that it waits for next. When the submission is lost, its
+    /// own signal has to let other waiters go. This one is raised first, and holds the waiter back for good.
+    pub guard: Option<Arc<SignalSlot>>,
 }
 
 impl Loan {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::agenda::{Agenda, Barrier};
-use super::{Schedule, Timeline};
+use super::{Point, Schedule, Timeline};
 use crate::base::Error;
 use crate::hsa::queue::HardwareQueue;
 
@@ -35,6 +35,7 @@ impl Schedule {
                 self.discard(timeline.station.index, channel);
             } else {
                 // The queue may run on, so whatever it could still use stays, and no output of it is waited for.
+                timeline.is_stuck.store(true, Ordering::Relaxed);
                 let finished = agenda.aftermath.partition_point(|(sequence, _)| *sequence <= completed);
                 std::mem::forget((channel, barriers, agenda.aftermath.split_off(finished)));
             }
@@ -90,24 +91,22 @@ impl Schedule {
 
     fn check_barriers(&mut self, agenda: &mut Agenda) {
         let Some(own) = &agenda.loan else { return };
-        let lost = || own.barriers.iter().filter(|barrier| barrier.dependency.point.is_lost());
-        let others = self
-            .pools
-            .iter()
-            .flat_map(|pool| &pool.borrowers)
-            .filter_map(|id| self.agendas.get(id)?.loan.as_ref());
-        for Barrier { signal, .. } in lost().filter(|barrier| !barrier.dependency.is_needed) {
-            // Lost work can no longer be overtaken. But while a queue that needs it waits on the same signal, this must too.
-            let needs_it =
-                |barrier: &Barrier| barrier.dependency.is_needed && Arc::ptr_eq(&barrier.signal, signal);
-            if !others.clone().chain([own]).any(|loan| loan.barriers.iter().any(needs_it)) {
-                signal.fields().value.store(0, Ordering::Release);
-            }
+        let lost = || own.barriers.iter().filter(|barrier| barrier.point.is_lost());
+        let is_free_to_go = |Barrier { point: Point { timeline, sequence }, guard, .. }: &&Barrier| {
+            guard.is_none() && timeline.is_done(timeline.last_sound(*sequence))
+        };
+        let released: Vec<_> = lost().filter(is_free_to_go).collect();
+        if !released.is_empty() {
+            let borrowers = self.pools.iter().flat_map(|pool| &pool.borrowers);
+            let loans = borrowers.filter_map(|id| self.agendas.get(id)?.loan.as_ref()).chain([own]);
+            let doomed = loans.flat_map(|loan| &loan.barriers).filter(|barrier| barrier.point.is_lost());
+            doomed
+                .flat_map(|barrier| &barrier.guard)
+                .for_each(|guard| guard.fields().value.store(1, Ordering::Release));
+            released.iter().for_each(|barrier| barrier.signal.fields().value.store(0, Ordering::Release));
         }
-        let doomed = lost().find(|barrier| barrier.dependency.is_needed);
-        if let Some((first, reason)) =
-            doomed.map(|barrier| (barrier.waiter, barrier.dependency.point.timeline.failure()))
-        {
+        if let Some(Barrier { waiter, point, .. }) = lost().find(|barrier| barrier.guard.is_some()) {
+            let (first, reason) = (*waiter, point.timeline.failure());
             self.lose(agenda, first, reason);
         }
     }
@@ -130,11 +129,11 @@ impl Schedule {
             let on_queue =
                 agenda.loan.iter().flat_map(|loan| &loan.barriers).filter(|barrier| barrier.waiter == oldest);
             let on_host = agenda.backlog.front().filter(|_| oldest > agenda.timeline.progress.issued());
-            let mut dependencies = on_queue
-                .map(|barrier| &barrier.dependency)
-                .chain(on_host.into_iter().flat_map(|submission| &submission.dependencies));
-            match dependencies.find(|each| !each.point.is_done() && !each.point.is_lost()) {
-                Some(dependency) => id = dependency.point.timeline.id,
+            let mut dependencies = on_queue.map(|barrier| &barrier.point).chain(
+                on_host.into_iter().flat_map(|submission| &submission.dependencies).map(|each| &each.point),
+            );
+            match dependencies.find(|point| !point.is_over()) {
+                Some(point) => id = point.timeline.id,
                 None => {
                     let (index, queue) = (agenda.position()?.0, &agenda.loan.as_ref()?.queue);
                     return queue

@@ -8,12 +8,20 @@ use kfd_sys::aql::Scope;
 use super::aftermath::Aftermath;
 use super::agenda::{Agenda, Barrier};
 use super::submission::{Epilogue, Obstacle};
-use super::{Point, Schedule, Sleeper, Station, Submission, Timeline};
-use crate::hsa::channel::Work;
+use super::{Dependency, Point, Schedule, Sleeper, Station, Submission, Timeline};
+use crate::driver::Effort;
+use crate::hsa::channel::{Materials, Work};
 use crate::hsa::signal::SignalSlot;
 
 /// How many launches of a timeline may hold a buffer for their output. Later ones wait on the host.
 const MOST_OUTPUTS: usize = 8;
+
+/// What a submission has been given in order to be written.
+struct Provisions {
+    /// It delivers the submission's output.
+    output: Option<Epilogue>,
+    guard: Option<Arc<SignalSlot>>,
+}
 
 impl Schedule {
     /// Takes a submission, none of whose dependencies is in an open batch, and returns its number. If it does not
@@ -32,9 +40,9 @@ impl Schedule {
             agenda.close_batch();
         }
         let sequence = if !agenda.holds_work()
-            && let Ok(output) = self.clear_the_way(&mut agenda, &mut submission)
+            && let Ok(provisions) = self.clear_the_way(&mut agenda, &mut submission)
         {
-            self.write(&mut agenda, submission, output, ends)
+            self.write(&mut agenda, submission, provisions, ends)
         } else {
             Self::hold_back(&mut agenda, submission, ends)
         };
@@ -100,9 +108,9 @@ impl Schedule {
         let id = agenda.timeline.id;
         while let Some(mut submission) = agenda.backlog.pop_front() {
             let obstacle = match self.clear_the_way(agenda, &mut submission) {
-                Ok(output) => {
+                Ok(provisions) => {
                     agenda.backlog_weight -= submission.weight();
-                    self.write(agenda, submission, output, true);
+                    self.write(agenda, submission, provisions, true);
                     continue;
                 }
                 Err(obstacle) => obstacle,
@@ -123,12 +131,12 @@ impl Schedule {
         }
     }
 
-    /// Gets a submission all that it needs in order to be written, and gives the epilogue that delivers its output.
+    /// Gets a submission all that it needs in order to be written.
     fn clear_the_way(
         &mut self,
         agenda: &mut Agenda,
         submission: &mut Submission,
-    ) -> Result<Option<Epilogue>, Obstacle> {
+    ) -> Result<Provisions, Obstacle> {
         let timeline = Arc::clone(&agenda.timeline);
         let unfinished = submission.survey(&timeline)?;
         if submission.open_output.is_some() && agenda.outputs >= MOST_OUTPUTS {
@@ -147,9 +155,20 @@ impl Schedule {
         if !channel.make_room(&timeline.progress, submission.footprint()) {
             return Err(Obstacle::OwnWork);
         }
-        let open_output =
-            |()| submission.open_output.as_mut().map(|open| open(&mut submission.work.kernargs)).transpose();
-        channel.renew_signal().and_then(open_output).map_err(|error| {
+        let mut provide = || {
+            channel.renew_signal()?;
+            let Materials { silent_signals, vm, .. } = &timeline.station.materials;
+            let needs_guard = submission.dependencies.iter().any(|each| each.is_needed);
+            let guard =
+                needs_guard.then(|| silent_signals.take(vm, 0, Effort::Heaps).map(Arc::new)).transpose()?;
+            let output = submission
+                .open_output
+                .as_mut()
+                .map(|open| open(&mut submission.work.kernargs))
+                .transpose()?;
+            Ok(Provisions { output, guard })
+        };
+        provide().map_err(|error| {
             // Earlier work may yet give back the memory that is lacking.
             if timeline.is_idle() && agenda.outputs == 0 { Obstacle::Lost(error) } else { Obstacle::OwnWork }
         })
@@ -159,25 +178,27 @@ impl Schedule {
         &mut self,
         agenda: &mut Agenda,
         submission: Submission,
-        output: Option<Epilogue>,
+        Provisions { output, guard }: Provisions,
         ends: bool,
     ) -> u64 {
         let (timeline, Submission { work, dependencies, take_times, .. }) =
             (Arc::clone(&agenda.timeline), submission);
         let mut loan = agenda.loan.take().expect("the way was cleared");
         let (sequence, mut signals) = (loan.recall(&timeline).open(), Vec::new());
-        for dependency in dependencies {
-            let point = &dependency.point;
-            let signal = self.hold_signal(point);
+        let mut guard_address = None;
+        for Dependency { point, is_needed } in dependencies {
             if point.sequence >= point.timeline.undelivered.load(Ordering::Acquire) {
                 agenda.add_aftermath(sequence, Aftermath::Follow(point.clone()));
             }
-            timeline.adopt_notice(sequence, point);
-            signals.extend(signal.as_ref().map(|signal| signal.address()));
-            loan.barriers.extend(signal.map(|signal| Barrier { waiter: sequence, dependency, signal }));
+            timeline.adopt_notice(sequence, &point);
+            let Some(signal) = self.hold_signal(&point) else { continue };
+            let guard = guard.clone().filter(|_| is_needed);
+            guard_address = guard.as_ref().map(|guard| guard.address()).or(guard_address);
+            signals.push(signal.address());
+            loan.barriers.push_back(Barrier { waiter: sequence, point, signal, guard });
         }
         let channel = loan.recall(&timeline);
-        channel.write(&signals, &work, take_times.is_some());
+        channel.write(&signals, guard_address, &work, take_times.is_some());
         if let Some(take_times) = take_times {
             let (signal, own) = (channel.hold_signal(sequence), timeline.at(sequence));
             let read_times = move || {
@@ -204,7 +225,7 @@ impl Schedule {
 
     /// The signal that reaches 0 at a point that has been issued, unless there is nothing to wait for any more.
     fn hold_signal(&mut self, point: &Point) -> Option<Arc<SignalSlot>> {
-        let is_pending = || !point.is_done() && !point.is_lost();
+        let is_pending = || !point.is_done();
         let other = self.agendas.get_mut(&point.timeline.id).filter(|_| is_pending())?;
         // Until the channel was recalled, its producer could have reused the signal. So this looks again.
         let signal =

@@ -1,5 +1,7 @@
 //! Work, with what it waits for and what the host does after it.
 
+use std::cmp::Reverse;
+
 use super::{Point, Timeline};
 use crate::base::{Error, Result};
 use crate::hsa::channel::{Footprint, MAX_WAITS, Work};
@@ -39,6 +41,17 @@ pub(super) enum Obstacle {
     OwnWork,
 }
 
+impl Dependency {
+    /// Lost work cannot be overtaken any more, but the work before it still can.
+    fn allow_for_loss(&mut self) -> Result<(), Obstacle> {
+        if self.is_needed {
+            return self.point.check().map_err(Obstacle::Lost);
+        }
+        self.point.sequence = self.point.timeline.last_sound(self.point.sequence);
+        Ok(())
+    }
+}
+
 impl Submission {
     pub fn new(work: Work) -> Self {
         Self { work, dependencies: Vec::new(), open_output: None, take_times: None }
@@ -56,7 +69,7 @@ impl Submission {
     }
 
     pub(super) fn footprint(&self) -> Footprint {
-        Footprint::of(&self.work, self.dependencies.len().min(MAX_WAITS))
+        Footprint::of(&self.work, self.dependencies.len().min(MAX_WAITS) + 1)
     }
 
     /// How much it counts towards the limit of a backlog.
@@ -64,22 +77,24 @@ impl Submission {
         self.work.steps().max(1) + self.work.kernargs.len() as u64 / 1024
     }
 
-    /// Keeps the last dependency of each kind on each other timeline.
+    /// Drops the dependencies that follow from others, or from the order of its own timeline.
     pub(super) fn simplify(&mut self, own: &Timeline) {
-        let kind = |each: &Dependency| (each.point.timeline.id, each.is_needed);
-        self.dependencies.retain(|each| each.point.timeline.id != own.id);
-        self.dependencies.sort_unstable_by_key(|each| (kind(each), std::cmp::Reverse(each.point.sequence)));
-        self.dependencies.dedup_by_key(|each| kind(each));
+        let id = |each: &Dependency| each.point.timeline.id;
+        self.dependencies.retain(|each| id(each) != own.id);
+        self.dependencies
+            .sort_unstable_by_key(|each| (id(each), Reverse((each.point.sequence, each.is_needed))));
+        self.dependencies
+            .dedup_by(|earlier, kept| id(earlier) == id(kept) && kept.is_needed >= earlier.is_needed);
     }
 
     /// Whether the GPU could wait for all its dependencies. It gives one that it would have to, if there is any.
     pub(super) fn survey(&mut self, own: &Timeline) -> Result<Option<Point>, Obstacle> {
-        let check = |Dependency { point, is_needed }: &Dependency| {
-            point.check().or_else(|error| if *is_needed { Err(Obstacle::Lost(error)) } else { Ok(()) })
-        };
         // Working from the end keeps the time linear where there are thousands.
-        while let Some(last) = self.dependencies.last().filter(|last| last.point.is_over()) {
-            check(last)?;
+        while let Some(last) = self.dependencies.last_mut() {
+            last.allow_for_loss()?;
+            if !last.point.is_over() {
+                break;
+            }
             own.adopt_notice(own.progress.issued() + 1, &last.point);
             self.dependencies.pop();
         }
@@ -87,9 +102,10 @@ impl Submission {
             return Err(Obstacle::Unfinished(last.point.clone()));
         }
         let mut unfinished = None;
-        for dependency @ Dependency { point, .. } in &self.dependencies {
-            check(dependency)?;
-            if point.is_lost() || point.is_done() {
+        for dependency in &mut self.dependencies {
+            dependency.allow_for_loss()?;
+            let point = &dependency.point;
+            if point.is_done() {
                 continue;
             }
             if point.sequence > point.timeline.progress.issued() {

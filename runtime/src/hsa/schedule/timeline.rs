@@ -44,6 +44,8 @@ pub(crate) struct Timeline {
     pub(super) is_claimed: AtomicBool,
     /// Whether it will get no more work.
     pub(super) is_closed: AtomicBool,
+    /// Whether it has a queue that could not be destroyed.
+    pub(super) is_stuck: AtomicBool,
     pub(super) failure: Lock<Option<Error>>,
     has_notice: AtomicBool,
     notice: Lock<Option<(u64, Notice)>>,
@@ -70,6 +72,7 @@ impl Timeline {
             is_pipelined: false.into(),
             is_claimed: false.into(),
             is_closed: is_closed.into(),
+            is_stuck: false.into(),
             failure: Lock::default(),
             has_notice: false.into(),
             notice: Lock::default(),
@@ -128,16 +131,22 @@ impl Timeline {
         self.is_done(self.progress.issued())
     }
 
-    /// Whether no GPU will do anything more for a submission.
+    /// Whether no GPU will do anything more for a submission or any before it.
     pub fn is_settled(&self, sequence: u64) -> bool {
-        self.is_done(sequence) || self.progress.is_void(sequence)
+        self.is_done(sequence.min(self.progress.void_from() - 1))
     }
 
-    /// Whether a wait for a submission can return: it has completed or is lost, and its output has been written.
+    /// The last submission up to this one that is not lost.
+    #[inline]
+    pub(super) fn last_sound(&self, sequence: u64) -> u64 {
+        sequence.min(self.progress.lost_from() - 1)
+    }
+
+    /// Whether a wait for a submission can return: all up to it has completed or is lost, and its output has been
+    /// written.
     #[inline]
     pub fn is_over(&self, sequence: u64) -> bool {
-        (self.is_done(sequence) || self.progress.is_lost(sequence))
-            && sequence < self.undelivered.load(Ordering::Acquire)
+        self.is_done(self.last_sound(sequence)) && sequence < self.undelivered.load(Ordering::Acquire)
     }
 
     /// Blocks until a submission that has been accepted [is over](Self::is_over), or the timeout passes.
@@ -232,6 +241,11 @@ impl Point {
 
     pub fn is_settled(&self) -> bool {
         self.timeline.is_settled(self.sequence)
+    }
+
+    /// Whether waiting is enough for it to become settled.
+    pub fn will_settle(&self) -> bool {
+        self.is_settled() || !self.is_unsubmitted() && !self.timeline.is_stuck.load(Ordering::Relaxed)
     }
 
     pub fn is_over(&self) -> bool {
