@@ -142,3 +142,19 @@ fn a_stream_that_has_worked_takes_under_16_kib() {
     let cost = cost_of(|| drop(std::iter::repeat_with(work).take(200).collect::<Vec<_>>()));
     assert!(cost.allocated_bytes < 200 * (16 << 10), "{cost:?}");
 }
+
+#[test]
+fn streams_that_take_turns_come_to_keep_their_queues() {
+    let gpu = Device::emulated("gfx1201").unwrap();
+    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
+    let (nothing, grid) =
+        (module.kernel("nothing").unwrap().typed::<()>().unwrap(), Grid::items(1, 1).unwrap());
+    let mut streams = [(); 4].map(|()| gpu.stream().unwrap());
+    let mut round = || {
+        streams.each_mut().map(|stream| {
+            let cost = cost_of(|| _ = unsafe { stream.launch(&nothing, grid, ()) }.unwrap());
+            stream.synchronize().map(|()| cost).unwrap()
+        })
+    };
+    assert_eq!([(); 3].map(|()| round())[2], [Cost::default(); 4]);
+}

@@ -33,13 +33,13 @@ pub(crate) enum Tripwire {
     Service(&'static str),
 }
 
-struct Record<T> {
+struct Described<T> {
     start: u64,
     size: u64,
     what: T,
 }
 
-impl<T> Addressed for Record<T> {
+impl<T> Addressed for Described<T> {
     fn start(&self) -> u64 {
         self.start
     }
@@ -54,9 +54,9 @@ pub(crate) struct AddressTable(Lock<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    records: AddressMap<Record<Purpose>>,
+    records: AddressMap<Described<Purpose>>,
     /// The loaded code, which lies inside allocations.
-    code: AddressMap<Record<Arc<Exports>>>,
+    code: AddressMap<Described<Arc<Exports>>>,
     tripwires: Vec<(Tripwire, u64)>,
     /// Ranges that the driver may use until the process exits.
     permanent: Vec<AddressRange>,
@@ -69,7 +69,7 @@ impl Contents {
         loop {
             let range = AddressRange::new(kfd.os(), size, alignment)?;
             if !(self.has_borrowed && self.records.overlaps(range.address, size)) {
-                self.records.insert(Record { start: range.address, size, what });
+                self.records.insert(Described { start: range.address, size, what });
                 return Ok(range);
             }
             // The program has unmapped memory that is still locked in place. Ever longer ranges soon fill the gap.
@@ -96,7 +96,7 @@ impl AddressTable {
         let mut contents = self.0.lock();
         (!contents.records.overlaps(start, size)).then(|| {
             contents.has_borrowed = true;
-            contents.records.insert(Record { start, size, what: Purpose::Buffer(size) });
+            contents.records.insert(Described { start, size, what: Purpose::Buffer(size) });
             AddressRange::borrowed(kfd.os(), start, size)
         })
     }
@@ -135,7 +135,7 @@ impl AddressTable {
 
     /// Lets messages name the kernels of code that stays loaded.
     pub fn add_code(&self, start: u64, size: u64, exports: Arc<Exports>) {
-        self.0.lock().code.insert(Record { start, size, what: exports });
+        self.0.lock().code.insert(Described { start, size, what: exports });
     }
 
     /// The name of the kernel whose descriptor is at `kernel_object`.
@@ -152,7 +152,7 @@ impl AddressTable {
         if page < 16 * PAGE_SIZE {
             return "through a null pointer".into();
         }
-        let distance = |&Record { start, size, what }: &Record<Purpose>| match start <= page {
+        let distance = |&Described { start, size, what }: &Described<Purpose>| match start <= page {
             true => ((page + PAGE_SIZE).saturating_sub(start + size) / PAGE_SIZE, "after", what),
             false => ((start - page) / PAGE_SIZE, "before", what),
         };
@@ -205,7 +205,7 @@ mod tests {
     fn a_page_is_located_by_the_nearest_allocation() {
         let table = AddressTable::default();
         for (start, what) in [(0x10_0000, Purpose::Buffer(4000)), (0x20_0000, Purpose::Pool)] {
-            table.0.lock().records.insert(Record { start, size: 4096, what });
+            table.0.lock().records.insert(Described { start, size: 4096, what });
         }
         assert_eq!(table.locate(0), "through a null pointer");
         assert_eq!(table.locate(0x10_1000), "in the page after a 4000-byte buffer");

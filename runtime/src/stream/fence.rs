@@ -10,7 +10,7 @@ use super::DeviceContext;
 use crate::base::{Error, LeakInChild, Result};
 use crate::hsa::schedule::{Point, Sleeper, Timeline};
 
-struct Source {
+struct FenceSource {
     timeline: Arc<Timeline>,
     /// Keeps the monitor thread running for whoever waits.
     _context: Arc<DeviceContext>,
@@ -20,13 +20,13 @@ struct Source {
 /// any executor. It is cheap to clone, harmless to drop, and outlives its stream.
 #[derive(Clone)]
 pub struct Fence {
-    source: Arc<LeakInChild<Source>>,
+    source: Arc<LeakInChild<FenceSource>>,
     pub(super) sequence: u64,
 }
 
 impl Fence {
     pub(super) fn new(timeline: &Arc<Timeline>, context: &Arc<DeviceContext>) -> Self {
-        let source = Source { timeline: Arc::clone(timeline), _context: Arc::clone(context) };
+        let source = FenceSource { timeline: Arc::clone(timeline), _context: Arc::clone(context) };
         Self { source: Arc::new(LeakInChild::new(source)), sequence: 0 }
     }
 

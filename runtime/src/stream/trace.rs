@@ -13,9 +13,9 @@ use crate::base::{Error, Result};
 const CLOSING: &str = "\n]}\n";
 
 /// The file is whole JSON after every event, so a program that crashes leaves a usable trace.
-pub(crate) struct Trace(Lock<State>);
+pub(crate) struct Trace(Lock<TraceFile>);
 
-struct State {
+struct TraceFile {
     file: File,
     named_streams: HashSet<(usize, usize)>,
 }
@@ -43,7 +43,7 @@ impl Trace {
         let mut file = File::create(path)?;
         file.rewind()?;
         write!(file, "{{\"traceEvents\": [\n{}{CLOSING}", label("process_name", 0, 0, "GPU 0".into()))?;
-        Ok(Self(Lock::new(Rank::Leaf, State { file, named_streams: HashSet::new() })))
+        Ok(Self(Lock::new(Rank::Leaf, TraceFile { file, named_streams: HashSet::new() })))
     }
 
     pub(super) fn add(&self, gpu: usize, stream: usize, span: &Span) {

@@ -21,12 +21,12 @@ const OLDEST_MINOR_VERSION: u32 = 6;
 pub(super) struct Connection {
     driver: Arc<Driver>,
     trace: Option<Arc<Trace>>,
-    state: Lock<State>,
+    state: Lock<SetUp>,
 }
 
 /// Each step is kept once it has succeeded, because the driver does not let it be done again.
 #[derive(Default)]
-struct State {
+struct SetUp {
     // First, so that queues stop before anything that they use is dropped.
     running: Option<RunningCore>,
     queue_exceptions: Option<bool>,
@@ -53,7 +53,7 @@ impl Connection {
         Ok(Self {
             driver: Arc::new(Driver::new(kfd, minor, listing.topology.gpus().count() as u32)?),
             trace: listing.settings.trace.as_deref().map(Trace::shared).transpose()?,
-            state: Lock::new(Rank::Connection, State::default()),
+            state: Lock::new(Rank::Connection, SetUp::default()),
         })
     }
 
@@ -64,7 +64,7 @@ impl Connection {
         candidate: &Candidate,
     ) -> Result<Arc<DeviceContext>> {
         let mut state = self.state.lock();
-        let State { running, queue_exceptions, gpus } = &mut *state;
+        let SetUp { running, queue_exceptions, gpus } = &mut *state;
         let steps = gpus.entry(candidate.node.index).or_default();
         if let Some(vm) = &steps.vm {
             vm.check()?;

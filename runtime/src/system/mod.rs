@@ -26,9 +26,9 @@ use crate::device::Device;
 ///
 /// Making one reads the driver's topology and makes no ioctl.
 #[derive(Clone)]
-pub struct System(Arc<LeakInChild<Inner>>);
+pub struct System(Arc<LeakInChild<Host>>);
 
-struct Inner {
+struct Host {
     listing: Listing,
     connection: Lock<Option<Arc<Connection>>>,
 }
@@ -68,8 +68,7 @@ impl System {
     /// A system on any kernel, such as a software machine. A kernel serves one system, once; for
     /// Linux itself use [`current`](Self::current).
     pub fn new(os: Arc<dyn Os>, settings: Settings) -> Result<Self> {
-        let inner =
-            Inner { listing: Listing::read(os, settings)?, connection: Lock::new(Rank::System, None) };
+        let inner = Host { listing: Listing::read(os, settings)?, connection: Lock::new(Rank::System, None) };
         Ok(Self(Arc::new(LeakInChild::new(inner))))
     }
 
@@ -105,7 +104,7 @@ impl System {
     }
 
     fn open(&self, wanted: &str, matches: impl Fn(usize, &Candidate) -> bool) -> Result<Device> {
-        let Inner { listing, connection } = self.0.get()?;
+        let Host { listing, connection } = self.0.get()?;
         let found = listing.usable().enumerate().find(|(index, candidate)| matches(*index, candidate));
         let (index, candidate) = found.ok_or_else(|| listing.explain_absence(wanted))?;
         let connection = match &mut *connection.lock() {

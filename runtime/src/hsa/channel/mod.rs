@@ -44,7 +44,7 @@ struct Cursor {
 
 /// Where a submission lies in the rings.
 #[derive(Clone, Copy, Default)]
-struct Placement {
+struct Stretch {
     start: Cursor,
     packets: u32,
     /// The position of its first launch in a batch or graph, cut to 32 bits.
@@ -119,10 +119,10 @@ pub(crate) struct Channel {
     signals: Vec<Arc<SignalSlot>>,
     /// Which of those something else may still be reading.
     is_held: Box<[bool; DEPTH]>,
-    placements: Box<[Placement; DEPTH]>,
+    stretches: Box<[Stretch; DEPTH]>,
     /// The number of the submission that is being written, where it starts, and the fence that it needs at its end.
     open: u64,
-    open_placement: Placement,
+    open_stretch: Stretch,
     release: Scope,
     /// The last submission that is known here to have completed.
     retired: u64,
@@ -152,9 +152,9 @@ impl Channel {
             table,
             signals,
             is_held: Box::new([false; DEPTH]),
-            placements: Box::new([Placement::default(); DEPTH]),
+            stretches: Box::new([Stretch::default(); DEPTH]),
             open: 1,
-            open_placement: Placement::default(),
+            open_stretch: Stretch::default(),
             release: Scope::Agent,
             retired: 0,
         }))
@@ -189,7 +189,7 @@ impl Channel {
     /// Whether anything has been written for it.
     #[inline(always)]
     pub fn has_open_part(&self) -> bool {
-        self.next().packets != self.open_placement.start.packets
+        self.next().packets != self.open_stretch.start.packets
     }
 
     #[inline(always)]
@@ -197,7 +197,7 @@ impl Channel {
         self.open <= self.retired + DEPTH as u64
             && match &self.writer {
                 Writer::Aql(aql) => {
-                    let written = aql.next.packets - self.open_placement.start.packets;
+                    let written = aql.next.packets - self.open_stretch.start.packets;
                     (written == 0 || written + steps <= MAX_STEPS) && aql.has_room(steps, kernargs, alignment)
                 }
                 Writer::Sdma(sdma) => sdma.has_room(steps),
@@ -213,7 +213,7 @@ impl Channel {
     #[cold]
     fn retire_until_it_fits(&mut self, progress: &Progress, footprint: Footprint) -> bool {
         self.retired = progress.catch_up(|sequence| self.table.is_zero(sequence));
-        let freed = self.placement(self.retired + 1).start;
+        let freed = self.stretch(self.retired + 1).start;
         if let Writer::Aql(aql) = &mut self.writer {
             aql.free_up_to(freed);
         }
@@ -234,8 +234,8 @@ impl Channel {
         !self.has_open_part() && self.retire_until_it_fits(progress, largest) && self.retired + 1 == self.open
     }
 
-    fn placement(&self, sequence: u64) -> Placement {
-        if sequence < self.open { self.placements[sequence as usize % DEPTH] } else { self.open_placement }
+    fn stretch(&self, sequence: u64) -> Stretch {
+        if sequence < self.open { self.stretches[sequence as usize % DEPTH] } else { self.open_stretch }
     }
 
     /// For writing dispatches straight into the ring. It gives nothing unless they fit and their scratch and their
@@ -263,7 +263,7 @@ impl Channel {
     fn begin(&mut self, release: Scope, position: Option<usize>) {
         self.release = self.release.max(release);
         if !self.has_open_part() {
-            self.open_placement.first_launch = position.map(|position| position as u32);
+            self.open_stretch.first_launch = position.map(|position| position as u32);
         }
     }
 
@@ -316,9 +316,9 @@ impl Channel {
                 sdma.publish();
             }
         }
-        let packets = (self.next().packets - self.open_placement.start.packets) as u32;
-        self.placements[self.open as usize % DEPTH] = Placement { packets, ..self.open_placement };
-        (self.open, self.open_placement.start, self.release) = (self.open + 1, self.next(), Scope::Agent);
+        let packets = (self.next().packets - self.open_stretch.start.packets) as u32;
+        self.stretches[self.open as usize % DEPTH] = Stretch { packets, ..self.open_stretch };
+        (self.open, self.open_stretch.start, self.release) = (self.open + 1, self.next(), Scope::Agent);
     }
 
     /// Has the GPU interrupt once all that was issued has completed. There is room for one alarm behind each
@@ -334,13 +334,13 @@ impl Channel {
                 sdma.publish();
             }
         }
-        self.open_placement.start = self.next();
+        self.open_stretch.start = self.next();
     }
 
     /// The index of the packet at which an unfinished submission stands, and that launch's position in its batch or
     /// graph. The read index tells the packet, but is trusted no further than the signals bear it out.
     pub fn position_in(&self, sequence: u64) -> (u64, Option<usize>) {
-        let (Placement { start, packets, first_launch }, queue) = (self.placement(sequence), self.queue());
+        let (Stretch { start, packets, first_launch }, queue) = (self.stretch(sequence), self.queue());
         let passed = queue.read_pointer().saturating_sub(start.packets).min(packets.saturating_sub(1).into());
         let earlier = queue.packets_from(start.packets).take(passed as usize);
         let launches = earlier.filter(|packet| packet.workgroup_size_x != 0).count();

@@ -166,22 +166,27 @@ impl Schedule {
         }
         let engines = [(true, needs.prefers_sdma && timeline.station.has_sdma), (false, may_use_aql)];
         for (is_sdma, _) in engines.into_iter().filter(|(_, may_use)| *may_use) {
-            if let Some(channel) = self.find_idle(gpu, |kind| serves(kind, needs, is_sdma)) {
-                return Offer::Channel(channel);
-            }
             let pool = &self.pools[gpu];
-            if claim == Claim::Existing || Instant::now() < pool.retry_times[usize::from(is_sdma)] {
-                continue;
-            }
+            let may_make =
+                claim > Claim::Existing && Instant::now() >= pool.retry_times[usize::from(is_sdma)];
             let is_full =
                 pool.count(is_sdma) >= if is_sdma { MOST_SDMA_CHANNELS } else { pool.hardware_queues() };
+            // Streams that take turns would otherwise take one queue from each other at every launch.
+            let wants_its_own =
+                timeline.was_displaced.load(Ordering::Relaxed) && may_make && !is_full && pool.unmade() > 1;
+            if let Some(channel) = self.find_idle(gpu, !wants_its_own, |kind| serves(kind, needs, is_sdma)) {
+                return Offer::Channel(channel);
+            }
+            if !may_make {
+                continue;
+            }
             if is_sdma && is_full {
                 continue;
             }
             // An idle channel of another kind gives way.
-            let is_at_limit = pool.unmade() == 0;
+            let is_at_limit = self.pools[gpu].unmade() == 0;
             let gives_way = |kind: &ChannelKind| is_at_limit || *kind != ChannelKind::Sdma;
-            match (is_full || is_at_limit).then(|| self.find_idle(gpu, gives_way)) {
+            match (is_full || is_at_limit).then(|| self.find_idle(gpu, true, gives_way)) {
                 Some(Some(channel)) => self.discard(gpu, channel),
                 Some(None) if is_at_limit || claim < Claim::Any => continue,
                 _ => {}
@@ -195,8 +200,14 @@ impl Schedule {
         Offer::Nothing
     }
 
-    /// A channel that is free, or else one whose borrower has no work on it. A borrower that may launch again goes last.
-    fn find_idle(&mut self, gpu: usize, is_wanted: impl Fn(&ChannelKind) -> bool) -> Option<Box<Channel>> {
+    /// A channel that is free, or else one whose borrower has no work on it. A borrower that may launch again
+    /// goes last, and only if the caller `may_displace` it.
+    fn find_idle(
+        &mut self,
+        gpu: usize,
+        may_displace: bool,
+        is_wanted: impl Fn(&ChannelKind) -> bool,
+    ) -> Option<Box<Channel>> {
         let is_sound = |channel: &Channel| channel.queue().health.check().is_ok();
         if let Some(position) =
             self.pools[gpu].free.iter().rposition(|channel| is_wanted(&channel.kind) && is_sound(channel))
@@ -205,11 +216,14 @@ impl Schedule {
         }
         let idle = |id: &u64| {
             let Agenda { timeline, loan, .. } = &**self.agendas.get(id)?;
-            (is_wanted(&loan.as_ref()?.kind) && timeline.is_idle()).then(|| (!timeline.is_closed(), *id))
+            let is_candidate = is_wanted(&loan.as_ref()?.kind) && (may_displace || timeline.is_closed());
+            (is_candidate && timeline.is_idle()).then(|| Arc::clone(timeline))
         };
         let mut candidates: Vec<_> = self.pools[gpu].borrowers.iter().filter_map(idle).collect();
-        candidates.sort_by_key(|&(is_open, _)| is_open);
-        candidates.into_iter().any(|(_, id)| self.take_back_from(id)).then(|| self.pools[gpu].free.pop())?
+        candidates.sort_by_cached_key(|timeline| !timeline.is_closed());
+        let displaced = candidates.into_iter().find(|timeline| self.take_back_from(timeline.id))?;
+        displaced.was_displaced.store(true, Ordering::Relaxed);
+        self.pools[gpu].free.pop()
     }
 
     pub(super) fn take_back_all_idle(&mut self, gpu: usize) {

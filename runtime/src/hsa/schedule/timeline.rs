@@ -42,6 +42,8 @@ pub(crate) struct Timeline {
     pub(super) is_pipelined: AtomicBool,
     /// Whether its producer is setting scratch aside on its queue, which must stay.
     pub(super) is_claimed: AtomicBool,
+    /// Whether another timeline has ever taken its idle queue.
+    pub(super) was_displaced: AtomicBool,
     /// Whether it will get no more work.
     pub(super) is_closed: AtomicBool,
     /// Whether it has a queue that could not be destroyed.
@@ -70,6 +72,7 @@ impl Timeline {
             place: 0.into(),
             undelivered: u64::MAX.into(),
             is_pipelined: false.into(),
+            was_displaced: false.into(),
             is_claimed: false.into(),
             is_closed: is_closed.into(),
             is_stuck: false.into(),

@@ -15,10 +15,10 @@ use crate::stream::services::{self, Printer, hidden_offset};
 
 /// A kernel that can be launched on the device that loaded it. It keeps its module loaded.
 #[derive(Clone)]
-pub struct Kernel(Arc<Inner>);
+pub struct Kernel(Arc<Launchable>);
 
 /// What a launch needs, gathered so that it follows few pointers.
-struct Inner {
+struct Launchable {
     info: aqlrt_loader::Kernel,
     vm: Arc<Vm>,
     object: u64,
@@ -38,7 +38,7 @@ impl Kernel {
         let context = &loaded.code.peek().context;
         let vm = &context.vm;
         let (pointers, printf) = services::provide(context, info, loaded.version)?;
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(Launchable {
             is_plain: printf.is_none() && info.kernarg().size() <= MAX_KERNARGS,
             queue_field: hidden_offset(info, "hidden_queue_ptr"),
             info: info.clone(),

@@ -25,11 +25,11 @@ const SERVICE_PRINTF: u32 = 2;
 
 /// One GPU's buffer. The thread that serves it is not waited for in the end, since the user's sink may hold it up.
 pub(crate) struct Hostcall {
-    buffer: Arc<Buffer>,
+    buffer: Arc<Exchange>,
     monitor: Arc<Monitor>,
 }
 
-struct Buffer {
+struct Exchange {
     memory: Allocation,
     packets: u64,
     _doorbell: SignalSlot,
@@ -69,7 +69,7 @@ impl Hostcall {
             .zip(words)
             .for_each(|(to, word)| to.store(word, Ordering::Relaxed));
 
-        let buffer = Arc::new(Buffer { memory, packets, _doorbell: doorbell, stop: false.into() });
+        let buffer = Arc::new(Exchange { memory, packets, _doorbell: doorbell, stop: false.into() });
         let (served, monitor, console) =
             (Arc::clone(&buffer), Arc::clone(&context.core.monitor), Arc::clone(&context.services.console));
         spawn("aqlrt-hostcall", move || served.serve(&monitor, &console))?;
@@ -84,7 +84,7 @@ impl Drop for Hostcall {
     }
 }
 
-impl Buffer {
+impl Exchange {
     fn ready_stack(&self) -> &AtomicU64 {
         self.memory.atomic(READY_STACK)
     }
