@@ -1,5 +1,5 @@
 //! What the runtime costs over time: the CPU that it uses while idle or waiting, and its memory, descriptors
-//! and mappings over 10 million launches with allocation churn.
+//! and mappings over 10 million launches with allocation churn, with many streams, and over many traps.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 use std::fs;
@@ -15,11 +15,9 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 /// The CPU time of this thread and the runtime's own. The software GPU's threads stand for a card.
 fn runtime_cpu_time() -> Duration {
-    let own = std::process::id().to_string();
     let nanoseconds = fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap).filter_map(|task| {
         let read = |name| fs::read_to_string(task.path().join(name)).ok();
-        let is_counted =
-            task.file_name() == *own || matches!(read("comm")?.trim(), "aqlrt-monitor" | "aqlrt-hostcall");
+        let is_counted = read("comm")?.trim() != "aqlrt-gpu";
         read("schedstat").filter(|_| is_counted)?.split(' ').next()?.parse::<u64>().ok()
     });
     Duration::from_nanos(nanoseconds.sum())
@@ -32,6 +30,48 @@ fn share_of_a_core(what: &str, work: impl FnOnce()) {
         "{what}: {:.3}% of a core",
         100.0 * (runtime_cpu_time() - before).div_duration_f64(start.elapsed())
     );
+}
+
+fn resident_kib() -> u64 {
+    4 * fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse::<u64>().unwrap()
+}
+
+fn idle_streams() -> Result<()> {
+    const STREAMS: u64 = 10_000;
+    let gpu = Device::emulated("gfx1100")?;
+    let nothing = gpu.load(CODE)?.kernel("nothing")?.typed::<()>()?;
+    let work = |_| {
+        let mut stream = gpu.stream()?;
+        unsafe { stream.launch(&nothing, Grid::items(1, 1)?, ()) }?.wait().map(|()| stream)
+    };
+    let before = resident_kib();
+    let _streams = (0..STREAMS).map(work).collect::<Result<Vec<_>>>()?;
+    println!("an idle stream that has worked: {} bytes", (resident_kib() - before) * 1024 / STREAMS);
+    Ok(())
+}
+
+/// Each trap ends a stream, all of which have used one buffer and one module.
+fn traps() -> Result<()> {
+    let (gpu, grid) = (Device::emulated("gfx1100")?, Grid::items(1, 1)?);
+    let (module, input) = (gpu.load(CODE)?, gpu.pinned(1)?);
+    let [trap, count] = ["trap", "count"].map(|name| module.kernel(name)?.typed::<(In<u32>,)>());
+    let (trap, count) = (trap?, count?);
+    for traps in 1..=2000 {
+        assert!(unsafe { gpu.stream()?.launch(&trap, grid, (&input,)).cloned() }?.wait().is_err());
+        if traps % 500 == 0 {
+            let mut stream = gpu.stream()?;
+            let mut burst = || {
+                let start = Instant::now();
+                (0..100).try_for_each(|_| unsafe { stream.launch(&count, grid, (&input,)) }.map(drop))?;
+                let time = start.elapsed() / 100;
+                stream.synchronize().map(|()| time)
+            };
+            let mut times = (0..41).map(|_| burst()).collect::<Result<Vec<_>>>()?;
+            times.sort_unstable();
+            println!("after {traps} traps: {} KiB resident, {:?} for a launch", resident_kib(), times[20]);
+        }
+    }
+    Ok(())
 }
 
 fn sleeping() -> Result<()> {
@@ -73,11 +113,10 @@ fn soak() -> Result<()> {
         if round % (ROUNDS / 10) == 0 {
             let lines =
                 |path| fs::read_to_string(path).unwrap().lines().map(String::from).collect::<Vec<_>>();
-            let pages: u64 = lines("/proc/self/statm")[0].split(' ').nth(1).unwrap().parse().unwrap();
             let (descriptors, mappings) =
                 (fs::read_dir("/proc/self/fd").unwrap().count(), lines("/proc/self/maps").len());
             let (launches, buffers) = (round * LAUNCHES_PER_ROUND, machine.counters().live_buffers);
-            println!("{launches:>10} {:>12} {descriptors:>11} {mappings:>8} {buffers:>14}", pages * 4);
+            println!("{launches:>10} {:>12} {descriptors:>11} {mappings:>8} {buffers:>14}", resident_kib());
         }
     }
     assert_eq!(machine.violations(), []);
@@ -85,6 +124,8 @@ fn soak() -> Result<()> {
 }
 
 fn main() -> Result<()> {
+    idle_streams()?;
+    traps()?;
     sleeping()?;
     soak()
 }
