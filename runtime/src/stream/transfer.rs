@@ -139,13 +139,12 @@ impl Order {
         self.timeline().check()?;
         let (resource, last) = (source.lease.get()?, self.finish().point()?);
         let is_last = |write: Point| (write.timeline.id, write.sequence) == (last.timeline.id, last.sequence);
-        let is_in_order =
-            resource.usage.last_write().is_some_and(is_last) || !last.timeline.is_done(self.last_untracked);
+        let is_last_writer = resource.usage.last_write().is_some_and(is_last);
         // Waiting on the host keeps another stream's failure from spreading to this one.
-        if !is_in_order || destination.is_empty() {
+        if !is_last_writer || destination.is_empty() {
             resource.wait(Access::Read)?;
         }
-        match is_in_order || last.is_done() {
+        match is_last_writer || last.is_done() || !last.timeline.is_done(self.last_untracked) {
             true => self.read_in_order(source, destination),
             false => Self::urgent(&self.context)?.read_in_order(source, destination),
         }

@@ -39,6 +39,22 @@ fn a_job_never_notices_another_that_stalls_and_traps() {
 }
 
 #[test]
+fn a_download_that_fails_leaves_its_stream_usable() {
+    on_gpu("gfx1100", |gpu, _| {
+        let gates = [(); 2].map(|()| Gate::new(gpu));
+        let [mut cancelled, mut slow, mut reader] = [(); 3].map(|()| gpu.stream().unwrap());
+        let (mut spoilt, mut sound) = (cancelled.zeros(1).unwrap(), slow.zeros(1).unwrap());
+        let endless = gates[0].stall(&mut cancelled, &mut spoilt);
+        reader.wait_for(&gates[1].stall(&mut slow, &mut sound)).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| (std::thread::sleep(MOMENT), endless.cancel_stream(), gates[1].open()));
+            assert!(matches!(reader.download(&spoilt), Err(Error::Cancelled)));
+        });
+        assert_eq!(reader.download(&sound).unwrap(), [1]);
+    });
+}
+
+#[test]
 fn a_write_behind_a_lost_read_still_runs() {
     on_gpu("gfx1100", |gpu, _| {
         let (gate, trap) = (Gate::new(gpu), kernel::<(In<u32>,)>(gpu, "trap"));

@@ -1,8 +1,10 @@
 //! Random programs of several threads, held against a model on the host. The model knows each buffer's contents, and
-//! which buffers and streams a trap has reached. Nothing else may fail.
+//! which buffers and streams a trap or a cancellation has reached. Nothing else may fail.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, mpsc};
+use std::time::Duration;
 
 use aqlrt::*;
 use proptest::prelude::{Rng, RngExt};
@@ -50,6 +52,9 @@ struct World {
     are_linked: bool,
     steps: Vec<Step>,
     traps: Vec<TypedKernel<(In<f32>,)>>,
+    stalls: Vec<TypedKernel<(In<u32>, Out<u32>)>>,
+    /// The first is raised now and then, and the second never.
+    flags: Pinned<u32>,
     slots: Vec<Mutex<Slot>>,
 }
 
@@ -60,8 +65,12 @@ struct Tracked<E: Engine> {
     is_doomed: bool,
 }
 
+fn is_loss(error: &Error) -> bool {
+    matches!(error, Error::Cancelled) || matches!(error, Error::Fault(fault) if fault.kind == FaultKind::Trap)
+}
+
 impl<E: Engine> Tracked<E> {
-    /// Follows the outcome of some work in the model. Work that a trap has reached may be refused or accepted.
+    /// Follows the outcome of some work in the model. Work that a loss has reached may be refused or accepted.
     fn expect(&mut self, outcome: Result<()>, input: Option<Vec<f32>>, output: &mut Slot, start: usize) {
         let is_tainted = self.is_doomed || input.is_none() || output.expected.is_none();
         match (outcome, input, &mut output.expected) {
@@ -69,7 +78,7 @@ impl<E: Engine> Tracked<E> {
                 expected[start..][..values.len()].copy_from_slice(&values)
             }
             (Ok(()), ..) => (self.is_doomed, output.expected) = (true, None),
-            (Err(error), ..) => assert!(is_tainted && matches!(error, Error::Fault(_)), "{error}"),
+            (Err(error), ..) => assert!(is_tainted && is_loss(&error), "{error}"),
         }
     }
 }
@@ -79,6 +88,8 @@ struct Actor<'a> {
     random: TestRng,
     streams: Vec<Tracked<Compute>>,
     copier: Tracked<Copying>,
+    /// Takes the fence before an endless kernel, whose stream is cancelled once that has been reached.
+    to_cancel: mpsc::Sender<Fence>,
 }
 
 fn fresh_slot(gpus: &[Device], random: &mut impl Rng) -> Slot {
@@ -92,9 +103,15 @@ fn fresh_slot(gpus: &[Device], random: &mut impl Rng) -> Slot {
 }
 
 impl<'a> Actor<'a> {
-    fn new(world: &'a World, mut random: TestRng) -> Self {
+    fn new(world: &'a World, mut random: TestRng, to_cancel: mpsc::Sender<Fence>) -> Self {
         let streams = (0..4).map(|_| Self::track(world, &mut random, Device::stream)).collect();
-        Self { copier: Self::track(world, &mut random, Device::copy_stream), world, random, streams }
+        Self {
+            copier: Self::track(world, &mut random, Device::copy_stream),
+            world,
+            random,
+            streams,
+            to_cancel,
+        }
     }
 
     fn track<E: Engine>(
@@ -131,7 +148,7 @@ impl<'a> Actor<'a> {
             values.as_ref().map(|values| values.iter().map(|value| value * 0.5 + number as f32).collect());
 
         // Work in several parts may be lost in part, which the model could not follow. So only sound work has parts.
-        match self.random.random_range(0..20) {
+        match self.random.random_range(0..22) {
             0..=6 if is_in_reach => {
                 let outcome = unsafe {
                     tracked.stream.launch(
@@ -190,6 +207,20 @@ impl<'a> Actor<'a> {
                 assert!(outcome.is_ok() || !is_sound);
                 tracked.is_doomed |= outcome.is_ok();
             }
+            20 | 21 if is_in_reach && is_sound => {
+                let (stall, is_endless) = (&self.world.stalls[tracked.gpu], number % 5 == 0);
+                let flag = self.world.flags.slice(usize::from(is_endless)..).unwrap();
+                let mut args = stall.bind((&flag, &mut self.world.gpus[0].pinned(1).unwrap()));
+                args.uses(&input.view(from), Access::Read);
+                args.uses(&output.view(to), if number % 2 == 0 { Access::ReadWrite } else { Access::Read });
+                let before = tracked.stream.fence().unwrap();
+                unsafe { tracked.stream.launch_dyn(stall, one(), &args) }.unwrap();
+                if is_endless {
+                    tracked.is_doomed = true;
+                    output.expected.take_if(|_| number % 2 == 0);
+                    self.to_cancel.send(before).unwrap();
+                }
+            }
             16 => {
                 let retired =
                     std::mem::replace(tracked, Self::track(self.world, &mut self.random, Device::stream));
@@ -217,7 +248,7 @@ impl<'a> Actor<'a> {
         };
         match &slot.expected {
             Some(expected) => assert_eq!(&found.unwrap(), expected),
-            None => assert_eq!(fault(found).kind, FaultKind::Trap),
+            None => assert!(is_loss(&found.unwrap_err())),
         }
     }
 }
@@ -232,17 +263,31 @@ fn run(list: &str, are_linked: bool, seed: u64) {
         let world = World {
             steps: gpus.iter().map(|gpu| kernel(gpu, "step")).collect(),
             traps: gpus.iter().map(|gpu| kernel(gpu, "trap")).collect(),
+            stalls: gpus.iter().map(|gpu| kernel(gpu, "await_flag")).collect(),
+            flags: gpus[0].pinned(2).unwrap(),
             slots: (0..SLOTS).map(|_| Mutex::new(fresh_slot(&gpus, &mut first))).collect(),
             gpus,
             are_linked,
         };
         std::thread::scope(|scope| {
-            for mut actor in (0..THREADS).map(|thread| Actor::new(&world, random(thread))) {
-                scope.spawn(move || (0..STEPS).for_each(|_| actor.act()));
+            let ((to_cancel, doomed), world) = (mpsc::channel::<Fence>(), &world);
+            let canceller = scope.spawn(|| {
+                doomed.into_iter().try_for_each(|fence| fence.wait().and_then(|()| fence.cancel_stream()))
+            });
+            let actors = (0..THREADS).map(|thread| Actor::new(world, random(thread), to_cancel.clone()));
+            let actors: Vec<_> =
+                actors.map(|mut actor| scope.spawn(move || (0..STEPS).for_each(|_| actor.act()))).collect();
+            let flag = unsafe { AtomicU32::from_ptr(world.flags.address() as *mut u32) };
+            while !actors.iter().all(|actor| actor.is_finished()) {
+                flag.fetch_xor(1, Ordering::Release);
+                std::thread::sleep(Duration::from_millis(3));
             }
+            flag.store(1, Ordering::Release);
+            let mut last = Actor::new(world, first, to_cancel);
+            world.slots.iter().for_each(|slot| last.check(&mut slot.lock().unwrap()));
+            drop(last);
+            canceller.join().unwrap().unwrap();
         });
-        let mut last = Actor::new(&world, first);
-        world.slots.iter().for_each(|slot| last.check(&mut slot.lock().unwrap()));
     });
 }
 

@@ -8,7 +8,7 @@ use kfd_sys::aql::Scope;
 use super::aftermath::Aftermath;
 use super::agenda::{Agenda, Barrier};
 use super::submission::{Epilogue, Obstacle};
-use super::{Dependency, Point, Schedule, Sleeper, Station, Submission, Timeline};
+use super::{Dependency, Needs, Point, Schedule, Sleeper, Station, Submission, Timeline};
 use crate::driver::Effort;
 use crate::hsa::channel::{Materials, Work};
 use crate::hsa::signal::SignalSlot;
@@ -83,24 +83,12 @@ impl Schedule {
         }
     }
 
-    /// Has a GPU write its cache back after a point of its own, and gives the point after that. It waits for no other
-    /// work: it goes on the same timeline only if nothing lies behind the point there.
+    /// Has a GPU write its cache back after a point, and gives the point after that. It has a timeline of its own, so
+    /// that it waits for nothing else and outlasts the writer's stream.
     pub fn write_back(&mut self, station: &Arc<Station>, after: Option<Point>) -> Point {
-        let tail = after
-            .as_ref()
-            .filter(|point| Arc::ptr_eq(&point.timeline.station, station) && self.is_tail(point));
-        let timeline = tail.map_or_else(|| station.one_off(), |point| Arc::clone(&point.timeline));
+        let timeline = Timeline::new(station, Needs::default(), true);
         let submission = Submission::new(Work::new(Scope::Agent, Scope::System)).after(after);
         timeline.at(self.accept(&timeline, submission, true))
-    }
-
-    /// The answer holds until the lock is released.
-    fn is_tail(&mut self, Point { timeline, sequence }: &Point) -> bool {
-        let Some(agenda) = self.agendas.get_mut(&timeline.id) else { return false };
-        self.runnable.push(timeline.id);
-        let has_open_part =
-            agenda.channel().is_some_and(|channel| channel.has_open_part()) || agenda.batch.is_some();
-        !has_open_part && !timeline.has_failed() && timeline.progress.accepted() == *sequence
     }
 
     /// Issues as much of a backlog as can be, and arranges to be back when more can.

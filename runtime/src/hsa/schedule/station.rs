@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::Scheduler;
 use super::pool::Pool;
-use super::{Needs, Scheduler, Timeline};
 use crate::base::{Error, Result};
 use crate::hsa::channel::Materials;
 
@@ -25,11 +25,6 @@ impl Station {
         let station = Arc::new(Self { materials, scheduler, has_sdma, index, own_queues: 0.into() });
         schedule.pools.push(Pool::new(&station));
         station
-    }
-
-    /// A timeline for one submission, which the holder of the schedule's lock makes.
-    pub fn one_off(self: &Arc<Self>) -> Arc<Timeline> {
-        Timeline::new(self, Needs::default(), true)
     }
 }
 
