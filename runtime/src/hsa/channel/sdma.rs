@@ -20,7 +20,8 @@ const STEP_BYTES: u64 = 64;
 /// More than the start and the padded end of a submission take, with an alarm after it.
 const SPARE_BYTES: u64 = 1024;
 const READ_POINTER: u64 = 0;
-const WRITE_POINTER: u64 = 8;
+/// The word after the read pointer is the engine's, for the activity that Linux's `read_sdma_queue_counter` reads.
+const WRITE_POINTER: u64 = 64;
 
 pub(crate) struct SdmaWriter {
     pub(super) queue: OwnedQueue,
@@ -47,7 +48,7 @@ impl SdmaWriter {
     pub(super) fn new(vm: &Arc<Vm>, list: &Arc<QueueList>) -> Result<Self> {
         let ring = Allocation::internal(vm, Kind::Host, RING_BYTES, "a copy queue's ring")?;
         let control = Allocation::internal(vm, Kind::DriverHost, PAGE_SIZE, "a copy queue's pointers")?;
-        control.store(0, &[0; 4]);
+        control.store(0, &[0; 32]);
         let queue = OwnedQueue::sdma(list, ring, control, [READ_POINTER, WRITE_POINTER])?;
         queue.doorbell()?;
         let gfx = vm.gpu.gfx;
