@@ -96,7 +96,11 @@ def test_threads_share_a_stream_and_a_buffer(module: Module, stream: Stream) -> 
 
 
 def test_threads_with_a_stream_each_lose_no_update(gpu: aqlrt.Device, module: Module, stream: Stream) -> None:
-    vadd, one, total = module.kernel("vadd"), stream.upload(np.ones(1, np.float32)), stream.zeros(1, np.float32)
+    vadd, one, total = (
+        module.kernel("vadd"),
+        stream.upload(np.ones(1, np.float32)),
+        stream.zeros(1, np.float32),
+    )
 
     def work(own: Stream) -> None:
         for _ in range(15_000):

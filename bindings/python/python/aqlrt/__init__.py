@@ -13,7 +13,16 @@ from ._device import Device
 from ._module import Argument, Kernel, Local, Module
 from ._native import Fence, Grid, Parameter, device_count
 from ._stream import Stream
-from .errors import CancelledError, Error, FaultError, LaunchError, LoadError, NoGpuError, NotFoundError, OutOfMemoryError
+from .errors import (
+    CancelledError,
+    Error,
+    FaultError,
+    LaunchError,
+    LoadError,
+    NoGpuError,
+    NotFoundError,
+    OutOfMemoryError,
+)
 
 __all__ = [
     "Argument",
