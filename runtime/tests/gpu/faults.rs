@@ -126,9 +126,12 @@ fn each_of_several_gpus_reports_its_own_fault_and_the_monitor_sleeps_again() {
             let cause = fault(unsafe { stream.launch(&count, one(), (Address(page),)) }.unwrap().wait());
             assert_eq!((cause.gpu, &cause.kind), (index, &FaultKind::PageFault { page, is_write: true }));
         }
-        let before = machine.counters().ioctls();
-        std::thread::sleep(5 * MOMENT);
-        assert!(machine.counters().ioctls() - before <= 3);
+        // The lost queues are freed first.
+        eventually("the driver is left alone", || {
+            let before = machine.counters().ioctls();
+            std::thread::sleep(5 * MOMENT);
+            machine.counters().ioctls() == before
+        });
     });
 }
 
