@@ -127,12 +127,15 @@ fn a_launch_makes_no_system_call_allocates_nothing_and_takes_no_lock() {
     }
 }
 
+fn empty_launch(gpu: &Device) -> (TypedKernel<()>, Grid) {
+    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
+    (module.kernel("nothing").unwrap().typed().unwrap(), Grid::items(1, 1).unwrap())
+}
+
 #[test]
 fn a_stream_that_has_worked_takes_under_16_kib() {
     let gpu = Device::emulated("gfx1100").unwrap();
-    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
-    let (nothing, grid) =
-        (module.kernel("nothing").unwrap().typed::<()>().unwrap(), Grid::items(1, 1).unwrap());
+    let (nothing, grid) = empty_launch(&gpu);
     let work = || {
         let mut stream = gpu.stream().unwrap();
         unsafe { stream.launch(&nothing, grid, ()) }.unwrap().wait().unwrap();
@@ -146,9 +149,7 @@ fn a_stream_that_has_worked_takes_under_16_kib() {
 #[test]
 fn streams_that_take_turns_come_to_keep_their_queues() {
     let gpu = Device::emulated("gfx1201").unwrap();
-    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
-    let (nothing, grid) =
-        (module.kernel("nothing").unwrap().typed::<()>().unwrap(), Grid::items(1, 1).unwrap());
+    let (nothing, grid) = empty_launch(&gpu);
     let mut streams = [(); 4].map(|()| gpu.stream().unwrap());
     let mut round = || {
         streams.each_mut().map(|stream| {

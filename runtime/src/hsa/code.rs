@@ -9,7 +9,7 @@ use kfd_sys::PAGE_SIZE;
 use kfd_sys::aql::Scope;
 
 use super::channel::{Command, Work};
-use super::copy::{self, staged};
+use super::copy;
 use super::gpu::{Context, OpenGpu};
 use super::heap::{Loaned, MemoryKind};
 use super::schedule::{Producer, Submission};
@@ -54,15 +54,12 @@ impl Linked {
     /// No kernel of it is running.
     pub unsafe fn install(&self, gpu: &OpenGpu) -> Result<()> {
         let producer = Producer::urgent(&gpu.station);
-        let send = |piece: staged::Piece| {
-            copy::submit(&producer, piece.commands(staged::Leg::Send, self.base), None)
-        };
-        let sent = staged::upload(gpu, &self.bytes, send);
+        let sent = copy::send(gpu, &producer, self.base, &self.bytes);
         // The memory may have held other code, which the GPU's instruction caches still have.
         let invalidate =
             |()| producer.submit(Submission::new(Work::of(Command::InvalidateCode, Scope::Agent))).map(drop);
         let sent = sent.and_then(invalidate);
-        producer.timeline().wait(producer.flush(), None).and(sent)
+        producer.finish().and(sent)
     }
 }
 

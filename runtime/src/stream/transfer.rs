@@ -20,6 +20,14 @@ impl Order {
         region.lease.get()?.reach_from(&self.context.vm)
     }
 
+    /// A stream on a region's own GPU, if this one cannot reach the region.
+    fn helper_for(&self, region: Region<'_>) -> Result<Option<Self>> {
+        if self.reaches(region)? {
+            return Ok(None);
+        }
+        Self::new(&region.lease.get()?.context, Needs::default()).map(Some)
+    }
+
     /// Submits the commands of one copy or fill, and gives the point after them.
     fn transfer(
         &mut self,
@@ -73,11 +81,7 @@ impl Order {
 
     /// With no peer link, each GPU copies between its own memory and the host's, in step with this stream.
     fn copy_through_host(&mut self, source: Region<'_>, destination: Region<'_>) -> Result<()> {
-        let helper_for = |region: Region<'_>| match self.reaches(region)? {
-            true => Ok(None),
-            false => Self::new(&region.lease.get()?.context, Needs::default()).map(Some),
-        };
-        let (mut sender, mut receiver) = (helper_for(source)?, helper_for(destination)?);
+        let (mut sender, mut receiver) = (self.helper_for(source)?, self.helper_for(destination)?);
         let (context, mut last) = (Arc::clone(&self.context), self.finish().point()?);
         staged::relay(&context, source.bytes, |leg, piece| {
             let (helper, region) =
@@ -115,10 +119,7 @@ impl Order {
     /// Has `transfer` done by a stream that reaches a region, in step with this one.
     fn beside(&mut self, region: Region<'_>, transfer: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.timeline().check()?;
-        if self.reaches(region)? {
-            return transfer(self);
-        }
-        let mut helper = Self::new(&region.lease.get()?.context, Needs::default())?;
+        let Some(mut helper) = self.helper_for(region)? else { return transfer(self) };
         helper.wait_for(self.finish())?;
         transfer(&mut helper)?;
         self.wait_for(helper.finish())

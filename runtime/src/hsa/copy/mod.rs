@@ -58,7 +58,7 @@ fn row_commands(rows: Rows) -> Box<dyn Iterator<Item = Command>> {
 }
 
 /// Submits commands whose results the host and every GPU are to see, and returns the point after them.
-pub(crate) fn submit(
+fn submit(
     producer: &Producer,
     commands: impl Iterator<Item = Command>,
     after: Option<Point>,
@@ -86,9 +86,13 @@ pub(crate) unsafe fn run(gpu: &OpenGpu, commands: impl Iterator<Item = Command>)
 /// The GPU maps the destination, and nothing else uses it meanwhile.
 pub(crate) unsafe fn write(gpu: &OpenGpu, destination: u64, source: &[u8]) -> Result<()> {
     let producer = Producer::urgent(&gpu.station);
-    let sent =
-        staged::upload(gpu, source, |piece| submit(&producer, piece.commands(Leg::Send, destination), None));
-    producer.timeline().wait(producer.flush(), None).and(sent)
+    let sent = send(gpu, &producer, destination, source);
+    producer.finish().and(sent)
+}
+
+/// Submits a copy from ordinary memory. Even after an error, some of it may be under way.
+pub(super) fn send(gpu: &OpenGpu, producer: &Producer, destination: u64, source: &[u8]) -> Result<()> {
+    staged::upload(gpu, source, |piece| submit(producer, piece.commands(Leg::Send, destination), None))
 }
 
 /// Copies into ordinary memory.
@@ -115,6 +119,6 @@ pub(crate) unsafe fn between(
         let (producer, whole) = if leg == Leg::Fetch { (&outward, source) } else { (&inward, destination) };
         submit(producer, piece.commands(leg, whole), last.take()).inspect(|point| last = Some(point.clone()))
     });
-    let [sent, received] = [outward, inward].map(|producer| producer.timeline().wait(producer.flush(), None));
+    let [sent, received] = [outward, inward].map(Producer::finish);
     relayed.and(sent).and(received)
 }

@@ -49,6 +49,11 @@ impl Producer {
         self.0.progress.accepted()
     }
 
+    /// Blocks until all its work is over.
+    pub fn finish(self) -> Result<()> {
+        self.0.wait(self.flush(), None)
+    }
+
     /// Does all that may block or be refused before a submission is accepted: it gets a queue if that is easy, sets
     /// scratch aside, and waits while the timeline is too far ahead of the GPU.
     pub fn prepare(
