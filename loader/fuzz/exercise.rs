@@ -1,6 +1,6 @@
 //! Does with a file all that a runtime would, and checks what the loader promises about the result.
 
-use aqlrt_loader::{CodeObject, HiddenArguments, Target, demangle, for_each_image};
+use aqlrt_loader::{CodeObject, HiddenArguments, Target, Type, demangle, for_each_image};
 
 /// A large `.bss` is valid, and writing it would only slow the search.
 const LARGEST_WRITTEN: usize = 1 << 20;
@@ -28,7 +28,7 @@ fn check(code: &CodeObject<'_>) {
             assert!(zeroes == ones, "part of the image was left unwritten");
         }
     }
-    let exports = code.exports();
+    let (exports, signatures) = (code.exports(), code.signatures());
     for kernel in exports.kernels() {
         assert!(
             kernel.descriptor_offset() + 64 <= size as u64 && kernel.descriptor_offset().is_multiple_of(64)
@@ -45,6 +45,19 @@ fn check(code: &CodeObject<'_>) {
                 .iter()
                 .all(|parameter| parameter.offset() + parameter.size() <= layout.size())
         );
+        let declared = signatures.of(kernel);
+        assert_eq!(declared.len(), layout.parameters().len());
+        for (declared, parameter) in declared.iter().zip(layout.parameters()) {
+            assert!(!declared.ty.to_string().is_empty());
+            match &declared.ty {
+                Type::Unknown => {}
+                Type::Pointer { target, .. } => check_fields(target),
+                value => {
+                    assert_eq!(value.size(), Some(parameter.size()));
+                    check_fields(value);
+                }
+            }
+        }
         let mut segment = vec![0xff; layout.size()];
         layout.fill(&mut segment, &HiddenArguments::default());
         assert!(segment == vec![0; layout.size()]);
@@ -57,4 +70,15 @@ fn check(code: &CodeObject<'_>) {
     if let Err(error) = exports.kernel("no such kernel") {
         assert!(error.to_string().contains("no such kernel"));
     }
+}
+
+fn check_fields(ty: &Type) {
+    let Type::Struct(layout) = ty else { return };
+    assert!(layout.alignment.is_power_of_two() && layout.size.is_multiple_of(layout.alignment));
+    let mut end = 0;
+    for field in &layout.fields {
+        assert!(field.offset >= end);
+        end = field.offset + field.ty.size().unwrap();
+    }
+    assert!(end <= layout.size);
 }

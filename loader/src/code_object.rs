@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::elf::{Elf, Header, Relocations, Segments};
 use crate::kernel::read_kernels;
-use crate::{Content, Error, Exports, Limit, Processor, Result, Target, container};
+use crate::{Content, Error, Exports, Limit, Processor, Result, Signatures, Target, container};
 
 /// The code for one device, parsed and checked. It borrows the file unless that was compressed.
 ///
@@ -26,6 +26,12 @@ struct Part<'a> {
     start: usize,
     segments: Segments,
     relocations: Relocations,
+}
+
+impl Part<'_> {
+    fn load_bias(&self) -> u64 {
+        self.segments.image_offset(0).wrapping_add(self.start as u64)
+    }
 }
 
 impl<'a> CodeObject<'a> {
@@ -138,6 +144,11 @@ impl<'a> CodeObject<'a> {
         &self.exports
     }
 
+    /// The declarations of its kernels' parameters. Each call reads all its debug information.
+    pub fn signatures(&self) -> Signatures {
+        Signatures::new(&self.exports, self.parts.iter().map(|part| (&*part.file, part.load_bias())))
+    }
+
     /// Keeps the kernels and variables, and lets go of the file.
     pub fn into_exports(self) -> Exports {
         self.exports
@@ -145,10 +156,7 @@ impl<'a> CodeObject<'a> {
 
     /// Its kernels and variables, and its ELF images.
     pub fn into_parts(self) -> (Exports, Vec<ElfImage<'a>>) {
-        let image = |part: Part<'a>| ElfImage {
-            load_bias: part.segments.image_offset(0).wrapping_add(part.start as u64),
-            bytes: part.file,
-        };
+        let image = |part: Part<'a>| ElfImage { load_bias: part.load_bias(), bytes: part.file };
         (self.exports, self.parts.into_iter().map(image).collect())
     }
 }

@@ -6,6 +6,7 @@
 //! 3. [`Exports`] finds each [`Kernel`] and [`Variable`] by name, and outlives the file.
 //! 4. [`KernargLayout`] says where a launch's arguments go, and fills in the hidden ones.
 //! 5. [`SourceMap`] gives the function and the line of source of an instruction.
+//! 6. [`Signatures`] gives the names and types of a kernel's parameters.
 //!
 //! ```
 //! use aqlrt_loader::{CodeObject, HiddenArguments};
@@ -41,6 +42,7 @@ mod exports;
 mod kernel;
 mod limit;
 mod names;
+mod signature;
 mod source;
 mod targets;
 
@@ -51,8 +53,9 @@ pub use error::{Error, Result};
 pub use exports::{Exports, Variable};
 pub use kernel::{
     FloatMode, HiddenArguments, HiddenKind, HiddenParameter, KernargLayout, Kernel, KernelDescriptor,
-    KernelKind, Occupancy, OccupancyLimit, Parameter, ParameterKind, Services, UserSgprs,
+    KernelKind, Occupancy, OccupancyLimit, Parameter, ParameterAccess, ParameterKind, Services, UserSgprs,
 };
 pub use limit::Limit;
+pub use signature::{Declaration, Field, Scalar, Signatures, Struct, Type};
 pub use source::{Frame, Position, SourceMap};
 pub use targets::{Features, Processor, Setting, Target};

@@ -5,10 +5,12 @@
 
 mod expression;
 mod name;
+mod parameters;
 mod parser;
 mod print;
 mod types;
 
+pub(crate) use parameters::parameter_types;
 use parser::Parser;
 
 /// The index of a [`Node`]. Back-references share nodes.
@@ -16,6 +18,8 @@ type Id = usize;
 
 enum Node<'a> {
     Text(&'a str),
+    /// A type of the language's own, which no class of the same name is mistaken for.
+    BuiltIn(&'a str),
     /// Parts with nothing between them.
     Join(Vec<Id>),
     /// Parts with commas between them.
@@ -32,6 +36,8 @@ enum Node<'a> {
     Pointer(Id, Sigil),
     /// An element type and an extent.
     Array(Id, Id),
+    /// The same, of a vector.
+    Vector(Id, Id),
     /// A return type, and the parameters with their parentheses.
     Function(Id, Id),
 }

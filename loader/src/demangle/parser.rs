@@ -23,18 +23,31 @@ struct Declaration {
 }
 
 impl<'a> Parser<'a> {
-    /// The nodes of a whole symbol, and the roots of its spellings from the longest to the shortest.
-    pub fn symbol(symbol: &'a str) -> Option<(Vec<Node<'a>>, [Id; 4])> {
-        // A compiler marks its own copies of a function with a suffix.
-        let (mangled, suffix) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
-        let rest = mangled.strip_prefix("_Z")?;
-        let mut parser = Self {
-            rest,
+    fn new(mangled: &'a str) -> Option<Self> {
+        Some(Self {
+            rest: mangled.strip_prefix("_Z")?,
             nodes: Vec::new(),
             substitutions: Vec::new(),
             template_parameters: Some(Vec::new()),
             depth: 0,
-        };
+        })
+    }
+
+    /// The nodes of a function's symbol, and the types of its parameters.
+    pub fn function(symbol: &'a str) -> Option<(Vec<Node<'a>>, Vec<Id>)> {
+        let mut parser = Self::new(symbol.split('.').next()?)?;
+        if parser.name(true)?.has_return_type {
+            parser.type_()?;
+        }
+        let types = parser.parameter_types()?;
+        parser.rest.is_empty().then_some((parser.nodes, types))
+    }
+
+    /// The nodes of a whole symbol, and the roots of its spellings from the longest to the shortest.
+    pub fn symbol(symbol: &'a str) -> Option<(Vec<Node<'a>>, [Id; 4])> {
+        // A compiler marks its own copies of a function with a suffix.
+        let (mangled, suffix) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
+        let mut parser = Self::new(mangled)?;
         let name = parser.name(true)?;
         let Declaration { mut whole, without_return_type } =
             parser.declaration(&name).filter(|_| parser.rest.is_empty()).unwrap_or_else(|| {
@@ -74,14 +87,18 @@ impl<'a> Parser<'a> {
 
     /// Parameter types in parentheses, up to an `E` or the end.
     pub fn parameters(&mut self) -> Option<Id> {
+        let list = self.parameter_types().map(|types| self.add(Node::List(types)))?;
+        Some(self.surround("(", list, ")"))
+    }
+
+    fn parameter_types(&mut self) -> Option<Vec<Id>> {
         let mut types = Vec::new();
         if !self.eat("v") {
             while !self.rest.is_empty() && !self.rest.starts_with('E') {
                 types.push(self.type_()?);
             }
         }
-        let list = self.add(Node::List(types));
-        Some(self.surround("(", list, ")"))
+        Some(types)
     }
 
     /// Applies a rule that may come back to itself.

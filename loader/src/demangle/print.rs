@@ -7,23 +7,37 @@ const MAX_EXPANSION: usize = 128;
 const MAX_DEPTH: u32 = 256;
 
 pub(super) fn print(nodes: &[Node<'_>], root: Id, mangled_size: usize) -> Option<String> {
-    let fuel = mangled_size.saturating_mul(MAX_EXPANSION);
-    let mut printer = Printer { nodes, text: String::new(), fuel, depth: 0, pack_index: 0, pack_size: None };
-    printer.whole(root)?;
-    Some(printer.text)
+    Printer::new(nodes, mangled_size).spell(root)
 }
 
-struct Printer<'a> {
+pub(super) struct Printer<'a> {
     nodes: &'a [Node<'a>],
     text: String,
     fuel: usize,
     depth: u32,
     /// Which part of a pack the innermost expansion has reached, and the size of the pack that it met.
-    pack_index: usize,
+    pub pack_index: usize,
     pack_size: Option<usize>,
 }
 
 impl<'a> Printer<'a> {
+    pub fn new(nodes: &'a [Node<'a>], mangled_size: usize) -> Self {
+        let fuel = mangled_size.saturating_mul(MAX_EXPANSION);
+        Self { nodes, text: String::new(), fuel, depth: 0, pack_index: 0, pack_size: None }
+    }
+
+    pub fn spell(&mut self, id: Id) -> Option<String> {
+        self.whole(id)?;
+        Some(std::mem::take(&mut self.text))
+    }
+
+    /// How many parameters the pattern of an expansion stands for.
+    pub fn size_of_pack_in(&mut self, pattern: Id) -> Option<usize> {
+        (self.pack_index, self.pack_size) = (0, None);
+        self.spell(pattern)?;
+        self.pack_size
+    }
+
     fn write(&mut self, text: &str) -> Option<()> {
         self.fuel = self.fuel.checked_sub(text.len())?;
         self.text.push_str(text);
@@ -31,7 +45,7 @@ impl<'a> Printer<'a> {
     }
 
     /// The node that `id` stands for at this point of an expansion.
-    fn resolve(&mut self, mut id: Id) -> Option<&'a Node<'a>> {
+    pub fn resolve(&mut self, mut id: Id) -> Option<&'a Node<'a>> {
         loop {
             self.fuel = self.fuel.checked_sub(1)?;
             let Node::Pack(parts) = &self.nodes[id] else { return Some(&self.nodes[id]) };
@@ -56,7 +70,7 @@ impl<'a> Printer<'a> {
 
     fn left(&mut self, node: &'a Node<'a>) -> Option<()> {
         match *node {
-            Node::Text(text) => self.write(text),
+            Node::Text(text) | Node::BuiltIn(text) => self.write(text),
             Node::Join(ref parts) => parts.iter().try_for_each(|&part| self.whole(part)),
             Node::List(ref parts) | Node::Pack(ref parts) => self.list(parts),
             Node::Scoped(scope, name) => {
@@ -77,6 +91,12 @@ impl<'a> Printer<'a> {
             }
             Node::Pointer(target, sigil) => self.pointer(target, sigil),
             Node::Array(element, _) => self.visit(element, Self::left),
+            Node::Vector(element, extent) => {
+                self.whole(element)?;
+                self.write(" vector[")?;
+                self.whole(extent)?;
+                self.write("]")
+            }
             Node::Function(returned, _) => {
                 self.visit(returned, Self::left)?;
                 self.write(" ")

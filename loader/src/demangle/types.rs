@@ -42,7 +42,7 @@ const SIGILS: [(&str, Sigil); 3] =
 impl Parser<'_> {
     pub fn type_(&mut self) -> Option<Id> {
         if let Some(name) = self.one_of(&BUILT_IN) {
-            return Some(self.text(name));
+            return Some(self.add(Node::BuiltIn(name)));
         }
         let id = if self.rest.starts_with('S') && !self.rest.starts_with("St") {
             let id = self.substitution()?;
@@ -69,11 +69,13 @@ impl Parser<'_> {
             Node::Array(self.type_()?, extent)
         } else if self.eat("Dv") {
             let extent = self.extent()?;
-            Node::Join(vec![self.type_()?, self.surround(" vector[", extent, "]")])
+            Node::Vector(self.type_()?, extent)
         } else if self.eat("Dp") {
             Node::Expansion(self.type_()?)
         } else if let Some(kind) = self.one_of(&[("DB", "_BitInt("), ("DU", "unsigned _BitInt(")]) {
             return self.extent().map(|bits| self.surround(kind, bits, ")"));
+        } else if self.eat("u6__bf16") {
+            Node::BuiltIn("__bf16")
         } else if self.eat("u") {
             return self.identifier();
         } else if self.rest.starts_with('T') {

@@ -46,6 +46,34 @@ impl ParameterKind {
     }
 }
 
+/// What a kernel does with the memory behind a parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParameterAccess {
+    /// It reads it at most.
+    ReadOnly,
+    /// It writes it, and does not read it.
+    WriteOnly,
+    /// It reads and writes it.
+    ReadWrite,
+}
+
+impl ParameterAccess {
+    /// The metadata's word for it, such as `read_only`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "read_only",
+            Self::WriteOnly => "write_only",
+            Self::ReadWrite => "read_write",
+        }
+    }
+
+    fn from_name(name: &[u8]) -> Option<Self> {
+        [Self::ReadOnly, Self::WriteOnly, Self::ReadWrite]
+            .into_iter()
+            .find(|each| each.name().as_bytes() == name)
+    }
+}
+
 /// One explicit parameter of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameter {
@@ -53,6 +81,8 @@ pub struct Parameter {
     size: u32,
     pointee_alignment: u32,
     kind: ParameterKind,
+    access: Option<ParameterAccess>,
+    is_const: bool,
     name: Option<Box<str>>,
     type_name: Option<Box<str>>,
 }
@@ -66,6 +96,17 @@ impl Parameter {
     /// Its type as the source spells it. Only OpenCL C records this.
     pub fn type_name(&self) -> Option<&str> {
         self.type_name.as_deref()
+    }
+
+    /// What the compiler found that the kernel does through it (`.actual_access`), or else what the source
+    /// declares (`.access`). LLVM says so only of `restrict` pointers, images and pipes.
+    pub fn access(&self) -> Option<ParameterAccess> {
+        self.access
+    }
+
+    /// Whether the metadata says that it points to constants. Only OpenCL C records this.
+    pub fn is_const(&self) -> bool {
+        self.is_const
     }
 
     /// Its offset in the segment. The whole parameter lies inside the segment.
@@ -182,6 +223,9 @@ impl KernargLayout {
             size,
             pointee_alignment: power_of_two(pointee_alignment, "an LDS argument")?,
             kind,
+            access: ParameterAccess::from_name(argument.actual_access)
+                .or_else(|| ParameterAccess::from_name(argument.access)),
+            is_const: argument.is_const,
             name: argument.name.map(|name| text(name).into()),
             type_name: argument.type_name.map(|name| text(name).into()),
         })

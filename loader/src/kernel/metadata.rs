@@ -13,6 +13,9 @@ pub(super) struct ArgumentMetadata<'a> {
     pub offset: Option<u32>,
     pub size: u32,
     pub pointee_align: Option<u32>,
+    pub access: &'a [u8],
+    pub actual_access: &'a [u8],
+    pub is_const: bool,
 }
 
 impl ArgumentMetadata<'_> {
@@ -154,6 +157,9 @@ fn read_argument<'a>(reader: &mut Reader<'a>) -> Result<ArgumentMetadata<'a>, Wa
             b".value_kind" => argument.value_kind = reader.text()?,
             b".offset" => argument.offset = Some(reader.number()?),
             b".size" => size = Some(reader.number()?),
+            b".access" => argument.access = reader.name()?.unwrap_or_default(),
+            b".actual_access" => argument.actual_access = reader.name()?.unwrap_or_default(),
+            b".is_const" => argument.is_const = reader.number()? != 0,
             b".pointee_align" => argument.pointee_align = Some(reader.number()?),
             _ => reader.skip()?,
         }

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use descriptor::{FloatMode, KernelDescriptor, UserSgprs};
 pub use hidden::{HiddenArguments, HiddenKind, HiddenParameter, Services};
-pub use kernarg::{KernargLayout, Parameter, ParameterKind};
+pub use kernarg::{KernargLayout, Parameter, ParameterAccess, ParameterKind};
 pub(crate) use metadata::text;
 pub use occupancy::{Occupancy, OccupancyLimit};
 pub(crate) use read::read_kernels;

@@ -8,7 +8,7 @@ use crate::wrap::{GFX1032, ZLIB, bundle, compressed, host_file, offload_binary};
 use crate::*;
 
 #[path = "../../fuzz/exercise.rs"]
-mod exercise;
+pub mod exercise;
 
 fn containers() -> Vec<Vec<u8>> {
     let plain = bundle(&[(GFX1032, OPENCL)]);
@@ -72,7 +72,7 @@ proptest! {
 
     #[test]
     fn a_file_with_changed_bytes_loads_soundly_or_not_at_all(
-        file in prop::sample::select(vec![V4, V5, BY_HAND, LINKING, NAMES, OPENCL, CLANG_BUNDLE]),
+        file in prop::sample::select(vec![V4, V5, BY_HAND, LINKING, NAMES, OPENCL, TYPES, TYPES_DEBUG, CLANG_BUNDLE]),
         changes in prop::collection::vec((any::<Index>(), any::<u8>()), 1..8),
     ) {
         let mut file = file.to_vec();

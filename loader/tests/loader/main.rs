@@ -7,6 +7,7 @@ mod demangle;
 mod kernarg;
 mod kernels;
 mod linking;
+mod signatures;
 mod source;
 mod targets;
 mod wrap;
@@ -22,6 +23,8 @@ const BY_HAND: &[u8] = include_bytes!("../kernels/by_hand.hsaco");
 const LINKING: &[u8] = include_bytes!("../kernels/linking.hsaco");
 const NAMES: &[u8] = include_bytes!("../kernels/names.hsaco");
 const OPENCL: &[u8] = include_bytes!("../kernels/opencl.hsaco");
+const TYPES: &[u8] = include_bytes!("../kernels/types.hsaco");
+const TYPES_DEBUG: &[u8] = include_bytes!("../kernels/types_debug.hsaco");
 
 fn target(id: &str) -> Target {
     id.parse().unwrap()
