@@ -51,7 +51,7 @@ pub fn on_loss(agent: Handle, fault: &Fault) {
 
 fn abandon_packets(agent: Handle) {
     for (_, entry) in Runtime::pinned(|runtime| runtime.queues.all()).unwrap_or_default() {
-        entry.hardware().iter().filter(|own| own.agent == agent).for_each(|own| _ = own.queue.abandon_lost());
+        entry.hardware().iter().filter(|own| own.agent == agent).for_each(|own| own.abandon_lost());
     }
 }
 
@@ -71,8 +71,8 @@ pub fn on_queue_fault(queue: &Weak<AnyQueue>, fault: &Fault, callback: QueueCall
     let Some(entry) = queue.upgrade().filter(|_| !is_system_event(fault)) else { return };
     let (Ok(own), Some(callback)) = (entry.hardware(), callback) else { abort(fault) };
     show(fault);
-    callback(queue_status(&fault.kind), own.queue.descriptor(), data);
-    _ = own.queue.abandon_lost();
+    callback(queue_status(&fault.kind), own.handle(), data);
+    own.abandon_lost();
     if fault.device_lost {
         abandon_packets(own.agent);
     }

@@ -1,16 +1,13 @@
 //! How functions are exported, and how queries, constants and structs are written down.
 
-/// Exports a function under each of its names, with ROCr's symbol version.
+/// Defines a C function under each of its names. `exports.rs` lists them all, and gives them their symbols.
 macro_rules! export {
     ($($($name:ident)|+ ($($parameters:tt)*) $(-> $result:ty)? $body:block)*) => {
         $(export!(@each [$($name)+] { ($($parameters)*) $(-> $result)? $body });)*
     };
     (@each [$($name:ident)+] $rest:tt) => { $(export!(@one $name $rest);)+ };
     (@one $name:ident { $($rest:tt)* }) => {
-        #[unsafe(no_mangle)]
         pub(crate) extern "C" fn $name $($rest)*
-
-        export!(@version $name);
     };
     (@version $name:ident) => {
         #[cfg(not(test))]

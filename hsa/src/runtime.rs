@@ -17,6 +17,7 @@ use crate::queue::AnyQueue;
 use crate::status::{Result, Status, complain, guard, log};
 use crate::sync::{Lazy, Mutex};
 use crate::table::Table;
+use crate::tools::Tools;
 
 static STARTS: Mutex<i32> = Mutex::new(0);
 static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
@@ -26,6 +27,7 @@ static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 /// The fields are dropped in this order, so that queues stop before memory goes.
 pub struct Runtime {
     pub queues: Table<AnyQueue>,
+    pub tools: Tools,
     /// CPUs, then GPUs.
     pub agents: Vec<Agent>,
     pub code: Code,
@@ -68,6 +70,7 @@ impl Runtime {
         log(format_args!("the HSA library has started with {} agents", agents.len()));
         Ok(Self {
             queues: Table::new(Status::INVALID_QUEUE),
+            tools: Tools::new(),
             agents,
             code: Code::new(),
             memory: Memory::default(),
@@ -112,6 +115,7 @@ export! {
             let mut starts = STARTS.lock();
             if *starts == 0 {
                 CURRENT.store(Box::into_raw(Box::new(Runtime::new()?)), Ordering::Release);
+                Runtime::current()?.tools.load();
             }
             *starts = starts.checked_add(1).ok_or(Status::REFCOUNT_OVERFLOW)?;
             Ok(())
@@ -127,6 +131,9 @@ export! {
             Event::shutdown().announce(&handlers_of_last.unwrap_or_default());
             let mut starts = STARTS.lock();
             let runtime = Runtime::current()?;
+            if *starts == 1 {
+                runtime.tools.unload();
+            }
             // A handler that is running may still make calls, and even add handlers.
             while let Some(handlers) = (*starts == 1).then(|| runtime.handlers.lock().take()).flatten() {
                 drop((starts, handlers));

@@ -37,6 +37,10 @@ fn installed() -> Option<&'static Signals> {
 pub struct Trusted(Handle);
 
 impl Trusted {
+    pub fn handle(&self) -> Handle {
+        self.0
+    }
+
     #[inline]
     fn get(self) -> Option<RawSignal<'static>> {
         // SAFETY: only C makes this type, under that contract.
@@ -53,6 +57,22 @@ impl Trusted {
 pub fn checked(handle: Handle) -> Result<RawSignal<'static>> {
     require(handle != 0)?;
     installed().and_then(|signals| signals.get(handle)).ok_or(Status::INVALID_SIGNAL)
+}
+
+/// A signal of the library's own. Whoever drops it must first have ended every queue whose packets name it.
+pub struct OwnSignal(pub RawSignal<'static>);
+
+impl OwnSignal {
+    pub fn new(runtime: &Runtime, value: i64) -> Result<Self> {
+        Ok(Self(runtime.signals()?.create(value, Wake::Announced)?))
+    }
+}
+
+impl Drop for OwnSignal {
+    fn drop(&mut self) {
+        // SAFETY: nothing names it any more.
+        installed().inspect(|signals| _ = unsafe { signals.destroy(self.0.handle()) });
+    }
 }
 
 fn condition(condition: u32, value: i64) -> Result<Condition> {
@@ -104,25 +124,24 @@ macro_rules! operations {
 }
 
 operations! {
-    fetch_add: hsa_signal_add_relaxed | hsa_signal_add_acquire | hsa_signal_add_release | hsa_signal_add_acq_rel
+    fetch_add: hsa_signal_add_relaxed
         | hsa_signal_add_scacquire | hsa_signal_add_screlease | hsa_signal_add_scacq_screl;
-    fetch_sub: hsa_signal_subtract_relaxed | hsa_signal_subtract_acquire | hsa_signal_subtract_release
-        | hsa_signal_subtract_acq_rel | hsa_signal_subtract_scacquire | hsa_signal_subtract_screlease
+    fetch_sub: hsa_signal_subtract_relaxed | hsa_signal_subtract_scacquire | hsa_signal_subtract_screlease
         | hsa_signal_subtract_scacq_screl;
-    fetch_and: hsa_signal_and_relaxed | hsa_signal_and_acquire | hsa_signal_and_release | hsa_signal_and_acq_rel
+    fetch_and: hsa_signal_and_relaxed
         | hsa_signal_and_scacquire | hsa_signal_and_screlease | hsa_signal_and_scacq_screl;
-    fetch_or: hsa_signal_or_relaxed | hsa_signal_or_acquire | hsa_signal_or_release | hsa_signal_or_acq_rel
+    fetch_or: hsa_signal_or_relaxed
         | hsa_signal_or_scacquire | hsa_signal_or_screlease | hsa_signal_or_scacq_screl;
-    fetch_xor: hsa_signal_xor_relaxed | hsa_signal_xor_acquire | hsa_signal_xor_release | hsa_signal_xor_acq_rel
+    fetch_xor: hsa_signal_xor_relaxed
         | hsa_signal_xor_scacquire | hsa_signal_xor_screlease | hsa_signal_xor_scacq_screl;
 }
 
 export! {
-    hsa_signal_load_relaxed | hsa_signal_load_acquire | hsa_signal_load_scacquire (signal: Trusted) -> i64 {
+    hsa_signal_load_relaxed | hsa_signal_load_scacquire (signal: Trusted) -> i64 {
         signal.get().map_or(0, RawSignal::load)
     }
 
-    hsa_signal_store_relaxed | hsa_signal_store_release | hsa_signal_store_screlease (signal: Trusted, value: i64) {
+    hsa_signal_store_relaxed | hsa_signal_store_screlease (signal: Trusted, value: i64) {
         signal.get().inspect(|signal| signal.store(value));
     }
 
@@ -130,19 +149,18 @@ export! {
         signal.get().and_then(RawSignal::atomic).inspect(|atomic| atomic.store(value, Release));
     }
 
-    hsa_signal_exchange_relaxed | hsa_signal_exchange_acquire | hsa_signal_exchange_release
-    | hsa_signal_exchange_acq_rel | hsa_signal_exchange_scacquire | hsa_signal_exchange_screlease
+    hsa_signal_exchange_relaxed | hsa_signal_exchange_scacquire | hsa_signal_exchange_screlease
     | hsa_signal_exchange_scacq_screl (signal: Trusted, new: i64) -> i64 {
         signal.update(|value| value.swap(new, AcqRel))
     }
 
-    hsa_signal_cas_relaxed | hsa_signal_cas_acquire | hsa_signal_cas_release | hsa_signal_cas_acq_rel
+    hsa_signal_cas_relaxed
     | hsa_signal_cas_scacquire | hsa_signal_cas_screlease | hsa_signal_cas_scacq_screl
     (signal: Trusted, expected: i64, new: i64) -> i64 {
         signal.update(|value| value.compare_exchange(expected, new, AcqRel, Acquire).unwrap_or_else(|old| old))
     }
 
-    hsa_signal_wait_relaxed | hsa_signal_wait_acquire | hsa_signal_wait_scacquire
+    hsa_signal_wait_relaxed | hsa_signal_wait_scacquire
     (signal: Trusted, comparison: u32, value: i64, timeout: u64, state: u32) -> i64 {
         let (Some(signal), Ok(condition)) = (signal.get(), condition(comparison, value)) else { return 0 };
         wait_any(&[(signal, condition)], timeout, state).map_or_else(|| signal.load(), |(_, value)| value)

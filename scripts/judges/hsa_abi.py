@@ -48,9 +48,10 @@ NAMED_LATER = (
 NAMED_BY_7_2 = (
     r"INTERFACE_VERSION_MINOR|SCRATCH_LIMIT|CLOCK_COUNTERS|clock_counters_t|DMABUF_MAPPING|UNCACHED_FLAG"
     r"|SHUTDOWN_EVENT|LOG_FLAG_SDMA|ERROR_NOT_SUPPORTED|registered|HSA_VMEM|RESERVED_ADDR|NO_REGISTER"
+    r"|(AMD_EXT|IMAGE)_API_TABLE_STEP"
 )
 C_RUNTIME = {"libc.so.6", "libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"}
-HEADERS = ("stddef.h", "hsa/hsa_ext_amd.h", "hsa/hsa_ven_amd_loader.h")
+HEADERS = ("stddef.h", "hsa/hsa_ext_amd.h", "hsa/hsa_ven_amd_loader.h", "hsa/hsa_api_trace_version.h")
 
 
 def symbols(file: Path, which: str) -> set[str]:
@@ -96,7 +97,8 @@ def check_constants(context: Context, headers: Path, version: str, left_out: str
 
 
 def check_coverage(context: Context, exports: set[str]) -> None:
-    absent = set(re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())) | {"_amdgpu_r_debug"}
+    named = re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())
+    absent = exports & {*named, "_amdgpu_r_debug"}
     section = (ROOT / "docs/hsa.md").read_text().split("## What is not offered")[1].split("\n## ")[0]
     patterns = [name.replace("*", r"\w+") for name in re.findall(r"`((?:hsa|_amdgpu)_[\w*]+)`", section)]
     listed = {name for name in exports if any(re.fullmatch(pattern, name) for pattern in patterns)}

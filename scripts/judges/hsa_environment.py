@@ -203,7 +203,7 @@ def check_none_is_forgotten(rocr: Rocr) -> None:
     strings = re.findall(rb"(?<=\0)(?:HSA|HSAKMT|ROCR|LOADER)_[A-Z0-9_]+(?=\0)", rocr.library.read_bytes())
     theirs = {name for name in map(bytes.decode, strings) if not re.fullmatch(NOT_VARIABLES, name)}
     expect(len(theirs) > 50, f"only {len(theirs)} variables were found in ROCr {rocr.version}")
-    readers = [*(ROOT / "hsa/src/environment").glob("*.rs"), ROOT / "runtime/src/system/settings.rs"]
+    readers = [*(ROOT / "hsa/src").rglob("*.rs"), ROOT / "runtime/src/system/settings.rs"]
     ours = {name for path in readers for name in re.findall(r'"([A-Z0-9_]+)"', path.read_text())}
     expect(theirs <= ours, f"these are neither honoured nor named: {sorted(theirs - ours)}")
     print(f"each of ROCr {rocr.version}'s {len(theirs)} variables is honoured or named")

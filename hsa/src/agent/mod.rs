@@ -1,8 +1,8 @@
 //! Agents: the machine's CPU sockets and GPUs.
 
-mod cache;
-mod info;
-mod isa;
+pub mod cache;
+pub mod info;
+pub mod isa;
 mod names;
 
 use std::collections::BTreeSet;

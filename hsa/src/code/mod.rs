@@ -1,8 +1,8 @@
 //! Code: readers, code objects, executables and their symbols.
 
-mod executable;
+pub mod executable;
 mod extension;
-mod object;
+pub mod object;
 mod symbol;
 
 use std::borrow::Cow;

@@ -86,7 +86,7 @@ const IGNORED: &[(&str, &[(&str, Asks)])] = &[
         ],
     ),
     (
-        "since this library has no hooks for profilers and debuggers",
+        "since the only hook for profilers is the one that HSA_TOOLS_LIB uses",
         &[
             ("HSA_DISABLE_PC_SAMPLING", With("0")),
             ("HSA_ENABLE_DEBUG", With("1")),
@@ -94,10 +94,8 @@ const IGNORED: &[(&str, &[(&str, Asks)])] = &[
             ("HSA_RUNNING_UNDER_VALGRIND", With("1")),
             ("HSA_SVM_PROFILE", IfSet),
             ("HSA_TOOLS_DISABLE_REGISTER", With("0")),
-            ("HSA_TOOLS_LIB", IfSet),
-            ("HSA_TOOLS_REPORT_LOAD_FAILURE", With("1")),
             ("HSA_TOOLS_REPORT_REGISTER_FAILURE", With("1")),
-            ("HSA_TOOLS_ROCPROFILER_V1_TOOLS", IfNot("0")),
+            ("HSA_TOOLS_ROCPROFILER_V1_TOOLS", With("0")),
             ("PM4_TARGET_XCC", IfSet),
         ],
     ),

@@ -29,7 +29,7 @@ pub struct Environment {
     pub receiver_copies: bool,
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 

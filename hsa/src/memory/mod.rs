@@ -1,16 +1,16 @@
 //! Allocating and looking up memory.
 
-mod access;
-mod batch;
-mod copy;
+pub mod access;
+pub mod batch;
+pub mod copy;
 mod exporter;
-mod file;
+pub mod file;
 mod known;
-mod lock;
-mod pool;
+pub mod lock;
+pub mod pool;
 mod reserved;
-mod share;
-mod virtual_memory;
+pub mod share;
+pub mod virtual_memory;
 
 use std::sync::Arc;
 

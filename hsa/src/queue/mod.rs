@@ -1,17 +1,20 @@
 //! Hardware queues, soft queues and their indices.
 
+mod soft;
+
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use aqlrt::hsa::{Grain, Queue, RawMemory};
-use aqlrt::kfd_sys::aql::{HSA_PACKET_TYPE_INVALID, PACKET_SIZE};
+use aqlrt::hsa::{Queue, RawMemory};
+use aqlrt::kfd_sys::aql::PACKET_SIZE;
 use aqlrt::kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_IS_PTR64, amd_queue_t, amd_signal_t, hsa_queue_t};
 use aqlrt::kfd_sys::topology::Gpu;
-use aqlrt::{Error, FaultKind, Priority, bytemuck};
+use aqlrt::{Error, FaultKind, Priority};
 
+pub use self::soft::SoftQueue;
 use crate::agent::GpuAgent;
 use crate::event::page_fault_reason;
 use crate::fault::QueueCallback;
@@ -20,6 +23,7 @@ use crate::runtime::Runtime;
 use crate::signal::checked;
 use crate::status::{Result, Status};
 use crate::sync::Mutex;
+use crate::tools::intercept::StandIn;
 
 pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
 const HSA_QUEUE_TYPE_SINGLE: u32 = 1;
@@ -31,13 +35,15 @@ const NO_METADATA_VERSION: u8 = u8::MAX;
 /// Its handle is the address of its `amd_queue_t`.
 pub enum AnyQueue {
     Hardware(HardwareQueue),
-    Soft { _descriptor: RawMemory, _ring: RawMemory },
+    Soft { _memory: SoftQueue },
 }
 
 pub struct HardwareQueue {
     pub queue: Queue,
     pub agent: Handle,
     compute_units: Mutex<Vec<u32>>,
+    /// What the program has in its place, if a tool sees its packets.
+    pub stand_in: Option<Box<StandIn>>,
 }
 
 impl AnyQueue {
@@ -50,6 +56,17 @@ impl AnyQueue {
 }
 
 impl HardwareQueue {
+    /// The address by which the program knows it.
+    pub fn handle(&self) -> Address {
+        self.stand_in.as_ref().map_or_else(|| self.queue.descriptor(), |stand_in| stand_in.memory.handle())
+    }
+
+    /// Once it has stopped, ends the waits for the packets that it has not completed.
+    pub fn abandon_lost(&self) {
+        _ = self.queue.abandon_lost();
+        self.forward();
+    }
+
     fn fields(&self) -> hsa_queue_t {
         // SAFETY: the queue keeps the struct mapped, and its fields never change.
         unsafe { *(self.queue.descriptor() as *const hsa_queue_t) }
@@ -95,70 +112,20 @@ fn compute_units(gpu: &GpuAgent, mask: &[u32]) -> (Vec<u32>, bool) {
     ((0..xcc_count).filter(is_left_out).chain(chosen.iter().copied()).collect(), !closed.is_empty())
 }
 
-/// The argument of a call that cannot fail, which HSA requires to be a queue.
-#[repr(transparent)]
-pub struct Trusted(*mut amd_queue_t);
-
-impl Trusted {
-    #[inline]
-    fn index(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: only C makes this type, under that contract, and everyone uses the indices atomically.
-        unsafe { AtomicU64::from_ptr(self.0.byte_add(offset).cast()) }
-    }
+/// What `hsa_queue_create` is asked for.
+pub struct QueueRequest {
+    pub agent: Handle,
+    pub size: u32,
+    pub queue_type: u32,
+    pub callback: QueueCallback,
+    pub data: Address,
+    pub private_size: u32,
 }
 
-const READ: usize = offset_of!(amd_queue_t, read_dispatch_id);
-const WRITE: usize = offset_of!(amd_queue_t, write_dispatch_id);
-
-export! {
-    hsa_queue_load_read_index_relaxed | hsa_queue_load_read_index_acquire | hsa_queue_load_read_index_scacquire
-    (queue: Trusted) -> u64 {
-        queue.index(READ).load(Acquire)
-    }
-
-    hsa_queue_load_write_index_relaxed | hsa_queue_load_write_index_acquire | hsa_queue_load_write_index_scacquire
-    (queue: Trusted) -> u64 {
-        queue.index(WRITE).load(Acquire)
-    }
-
-    hsa_queue_store_read_index_relaxed | hsa_queue_store_read_index_release | hsa_queue_store_read_index_screlease
-    (queue: Trusted, index: u64) {
-        queue.index(READ).store(index, Release);
-    }
-
-    hsa_queue_store_write_index_relaxed | hsa_queue_store_write_index_release
-    | hsa_queue_store_write_index_screlease (queue: Trusted, index: u64) {
-        queue.index(WRITE).store(index, Release);
-    }
-
-    hsa_queue_add_write_index_relaxed | hsa_queue_add_write_index_acquire | hsa_queue_add_write_index_release
-    | hsa_queue_add_write_index_acq_rel | hsa_queue_add_write_index_scacquire
-    | hsa_queue_add_write_index_screlease | hsa_queue_add_write_index_scacq_screl
-    (queue: Trusted, count: u64) -> u64 {
-        queue.index(WRITE).fetch_add(count, AcqRel)
-    }
-
-    hsa_queue_cas_write_index_relaxed | hsa_queue_cas_write_index_acquire | hsa_queue_cas_write_index_release
-    | hsa_queue_cas_write_index_acq_rel | hsa_queue_cas_write_index_scacquire
-    | hsa_queue_cas_write_index_screlease | hsa_queue_cas_write_index_scacq_screl
-    (queue: Trusted, expected: u64, new: u64) -> u64 {
-        queue.index(WRITE).compare_exchange(expected, new, AcqRel, Acquire).unwrap_or_else(|old| old)
-    }
-}
-
-api!(
-    fn hsa_queue_create(
-        runtime: &Runtime,
-        agent: Handle,
-        size: u32,
-        queue_type: u32,
-        callback: QueueCallback,
-        data: Address,
-        private_size: u32,
-        _group_size: u32,
-        result: Out<Address>,
-    ) -> Result {
-        result.check().and(require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_COOPERATIVE))?;
+impl QueueRequest {
+    pub fn create(self, runtime: &Runtime, is_intercepted: bool) -> Result<Arc<AnyQueue>> {
+        let Self { agent, size, queue_type, callback, data, private_size } = self;
+        require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_COOPERATIVE)?;
         let gpu = runtime.agent(agent)?.gpu.as_ref().ok_or(Status::ERROR)?;
         if queue_type == HSA_QUEUE_TYPE_COOPERATIVE {
             return Err(Status::INVALID_QUEUE_CREATION.because("there are no cooperative queues"));
@@ -177,15 +144,81 @@ api!(
             units = compute_units(gpu, &[]).0;
             queue.set_compute_units(units.iter().copied())?;
         }
-        let (address, compute_units) = (queue.descriptor(), Mutex::new(units));
-        let entry = Arc::new(AnyQueue::Hardware(HardwareQueue { queue, agent, compute_units }));
-        let failed = Arc::downgrade(&entry);
-        entry
-            .hardware()?
-            .queue
-            .on_fault(move |fault| crate::fault::on_queue_fault(&failed, &fault, callback, data))?;
-        runtime.queues.insert(address, entry);
-        result.set(address)
+        let stand_in = is_intercepted.then(|| StandIn::new(runtime, &queue)).transpose()?.map(Box::new);
+        let own = HardwareQueue { queue, agent, compute_units: Mutex::new(units), stand_in };
+        let entry = Arc::new(AnyQueue::Hardware(own));
+        let (own, failed) = (entry.hardware()?, Arc::downgrade(&entry));
+        own.queue.on_fault(move |fault| crate::fault::on_queue_fault(&failed, &fault, callback, data))?;
+        runtime.tools.follow(runtime, &entry)?;
+        runtime.queues.insert(own.handle(), Arc::clone(&entry));
+        Ok(entry)
+    }
+}
+
+/// The argument of a call that cannot fail, which HSA requires to be a queue.
+#[repr(transparent)]
+pub struct Trusted(*mut amd_queue_t);
+
+impl Trusted {
+    #[inline]
+    fn index(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: only C makes this type, under that contract, and everyone uses the indices atomically.
+        unsafe { AtomicU64::from_ptr(self.0.byte_add(offset).cast()) }
+    }
+}
+
+const READ: usize = offset_of!(amd_queue_t, read_dispatch_id);
+const WRITE: usize = offset_of!(amd_queue_t, write_dispatch_id);
+
+export! {
+    hsa_queue_load_read_index_relaxed | hsa_queue_load_read_index_scacquire
+    (queue: Trusted) -> u64 {
+        queue.index(READ).load(Acquire)
+    }
+
+    hsa_queue_load_write_index_relaxed | hsa_queue_load_write_index_scacquire
+    (queue: Trusted) -> u64 {
+        queue.index(WRITE).load(Acquire)
+    }
+
+    hsa_queue_store_read_index_relaxed | hsa_queue_store_read_index_screlease
+    (queue: Trusted, index: u64) {
+        queue.index(READ).store(index, Release);
+    }
+
+    hsa_queue_store_write_index_relaxed
+    | hsa_queue_store_write_index_screlease (queue: Trusted, index: u64) {
+        queue.index(WRITE).store(index, Release);
+    }
+
+    hsa_queue_add_write_index_relaxed | hsa_queue_add_write_index_scacquire
+    | hsa_queue_add_write_index_screlease | hsa_queue_add_write_index_scacq_screl
+    (queue: Trusted, count: u64) -> u64 {
+        queue.index(WRITE).fetch_add(count, AcqRel)
+    }
+
+    hsa_queue_cas_write_index_relaxed | hsa_queue_cas_write_index_scacquire
+    | hsa_queue_cas_write_index_screlease | hsa_queue_cas_write_index_scacq_screl
+    (queue: Trusted, expected: u64, new: u64) -> u64 {
+        queue.index(WRITE).compare_exchange(expected, new, AcqRel, Acquire).unwrap_or_else(|old| old)
+    }
+}
+
+api!(
+    fn hsa_queue_create(
+        runtime: &Runtime,
+        agent: Handle,
+        size: u32,
+        queue_type: u32,
+        callback: QueueCallback,
+        data: Address,
+        private_size: u32,
+        _group_size: u32,
+        result: Out<Address>,
+    ) -> Result {
+        result.check()?;
+        let request = QueueRequest { agent, size, queue_type, callback, data, private_size };
+        result.set(request.create(runtime, false)?.hardware()?.handle())
     }
 
     fn hsa_soft_queue_create(
@@ -203,39 +236,30 @@ api!(
         require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_SINGLE)?;
         let pool = runtime.region(region)?;
         checked(doorbell)?;
-        let ring = pool
-            .allocate(runtime, u64::from(size) * PACKET_SIZE, true)
-            .ok()
-            .filter(RawMemory::is_host_mapped);
-        let ring = ring.ok_or(Status::OUT_OF_RESOURCES)?;
-        for slot in (ring.address()..).step_by(PACKET_SIZE as usize).take(size as usize) {
-            // SAFETY: the slot is in the ring, which the CPU maps and nobody else knows of yet.
-            unsafe { (slot as *mut u16).write_volatile(HSA_PACKET_TYPE_INVALID.into()) };
-        }
-        let (base_address, id) = (ring.address(), NEXT_ID.fetch_add(1, Relaxed));
+        let ring = pool.allocate(runtime, u64::from(size) * PACKET_SIZE, true);
+        let ring = ring.ok().filter(RawMemory::is_host_mapped).ok_or(Status::OUT_OF_RESOURCES)?;
+        let id = NEXT_ID.fetch_add(1, Relaxed);
         let hsa_queue = hsa_queue_t {
             r#type: queue_type,
             features,
-            base_address,
             doorbell_signal: doorbell,
             size,
-            reserved1: 0,
             id,
+            ..Default::default()
         };
         let fields =
             amd_queue_t { hsa_queue, queue_properties: AMD_QUEUE_PROPERTIES_IS_PTR64, ..Default::default() };
-        let mut descriptor = runtime
-            .host_heap(&runtime.agents[0], Grain::Uncached, true)?
-            .allocate(size_of_val(&fields) as u64)?;
-        descriptor.bytes_mut()?[..size_of_val(&fields)].copy_from_slice(bytemuck::bytes_of(&fields));
-        let address = descriptor.address();
-        runtime.queues.insert(address, Arc::new(AnyQueue::Soft { _descriptor: descriptor, _ring: ring }));
+        let memory = SoftQueue::new(runtime, fields, ring)?;
+        let address = memory.handle();
+        runtime.queues.insert(address, Arc::new(AnyQueue::Soft { _memory: memory }));
         result.set(address)
     }
 
     fn hsa_queue_destroy(runtime: &Runtime, queue: Address) -> Result {
         require(queue != 0)?;
-        runtime.queues.remove(queue).map(drop)
+        let entry = runtime.queues.remove(queue)?;
+        entry.hardware().iter().for_each(|own| runtime.tools.forget(own));
+        Ok(())
     }
 
     fn hsa_queue_inactivate(runtime: &Runtime, queue: Address) -> Result {
