@@ -35,7 +35,6 @@ absent! {
         | hsa_ven_amd_pcs_flush | hsa_ven_amd_pcs_iterate_configuration | hsa_ven_amd_pcs_start
         | hsa_ven_amd_pcs_stop;
     "signals that processes share": hsa_amd_ipc_signal_attach | hsa_amd_ipc_signal_create;
-    "handles of the library's own queues": hsa_amd_runtime_queue_create_register;
     "asynchronous scratch reclaim": hsa_amd_agent_set_async_scratch_limit;
     "memory that machines share over a fabric": hsa_amd_vmem_export_fabric_handle | hsa_amd_vmem_import_fabric_handle;
     "semaphores of graphics APIs": hsa_amd_external_semaphore_handle_close | hsa_amd_external_semaphore_handle_open

@@ -97,8 +97,7 @@ def check_constants(context: Context, headers: Path, version: str, left_out: str
 
 
 def check_coverage(context: Context, exports: set[str]) -> None:
-    named = re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())
-    absent = exports & {*named, "_amdgpu_r_debug"}
+    absent = set(re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())) | {"_amdgpu_r_debug"}
     section = (ROOT / "docs/hsa.md").read_text().split("## What is not offered")[1].split("\n## ")[0]
     patterns = [name.replace("*", r"\w+") for name in re.findall(r"`((?:hsa|_amdgpu)_[\w*]+)`", section)]
     listed = {name for name in exports if any(re.fullmatch(pattern, name) for pattern in patterns)}

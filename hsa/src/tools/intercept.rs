@@ -214,6 +214,10 @@ api!(
         result.set(request.create(runtime, true)?.hardware()?.handle())
     }
 
+    fn hsa_amd_runtime_queue_create_register(_: &Runtime) -> Result {
+        Err(Status::ERROR.because("the library's own queues have no handles"))
+    }
+
     fn hsa_amd_queue_intercept_register(
         runtime: &Runtime,
         queue: Address,
