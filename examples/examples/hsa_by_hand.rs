@@ -23,7 +23,7 @@ fn main() -> std::process::ExitCode {
         }
         args.value(3, N as u32)?;
 
-        let packet = queue.prepare(&vadd, Grid::covering(N as u32, 64)?, &args, &mut kernargs, 0)?;
+        let packet = queue.prepare(&vadd, Grid::covering(N, 64)?, &args, &mut kernargs, 0)?;
         // SAFETY: vadd stays within `data`, which the host leaves alone until the signal is 0. The kernel, the
         // kernargs and the signal live that long too.
         unsafe { queue.submit(packet, Some(&done)) }?;

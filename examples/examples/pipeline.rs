@@ -23,7 +23,7 @@ fn main() -> std::process::ExitCode {
             up.copy(&input.slice(range.clone())?, x)?;
             // SAFETY: vadd reads and writes the first PIECE elements of its buffers.
             unsafe {
-                run.launch(&vadd, Grid::covering(PIECE as u32, 256)?, (&*x, &*x, &mut *doubled, PIECE as u32))
+                run.launch(&vadd, Grid::covering(PIECE, 256)?, (&*x, &*x, &mut *doubled, PIECE as u32))
             }?;
             down.copy(doubled, &mut output.slice_mut(range)?)?;
         }

@@ -19,6 +19,22 @@ KERNEL copy(__gpu_global uint8_t *to, const __gpu_global uint8_t *from, uint64_t
     *(__gpu_global chunk *)(to + at) = *(const __gpu_global chunk *)(from + at);
 }
 
+// There are fewer than 2^31 chunks in all. The last of each row may be partial.
+KERNEL copy_rows(__gpu_global uint8_t *to, const __gpu_global uint8_t *from, uint64_t bytes, uint64_t stride,
+                 uint64_t rows, uint64_t to_pitch, uint64_t from_pitch) {
+  uint32_t row_chunks = (bytes + 15) / 16, chunks = row_chunks * rows;
+  for (uint32_t index = item(); index < chunks; index += stride) {
+    uint32_t row = index / row_chunks, at = index % row_chunks * 16;
+    __gpu_global uint8_t *target = to + row * to_pitch;
+    const __gpu_global uint8_t *source = from + row * from_pitch;
+    if (at + 16 <= bytes)
+      *(__gpu_global chunk *)(target + at) = *(const __gpu_global chunk *)(source + at);
+    else
+#pragma nounroll
+      for (; at < bytes; at++) target[at] = source[at];
+  }
+}
+
 // `to` and `bytes` are multiples of 4.
 KERNEL fill(__gpu_global uint8_t *to, uint64_t word, uint64_t bytes, uint64_t stride) {
   uint64_t tail = bytes - bytes % 16;

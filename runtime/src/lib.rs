@@ -40,18 +40,20 @@ pub use aqlrt_loader as loader;
 pub use bytemuck::{self, Pod};
 pub use kfd_sys;
 
-pub use self::base::{Error, Fault, FaultKind, LaunchError, Result, Unfinished};
+pub use self::base::{Error, Fault, FaultKind, LaunchError, Result, Unfinished, interruptible};
 pub use self::device::Device;
 pub use self::hsa::queue::{Priority, QueueOptions};
 pub use self::stream::buffer::{
-    Access, Buffer, Growable, InPlace, Memory, MemoryMut, OnDevice, OnHost, Pinned, View, ViewMut,
+    Access, Buffer, CastError, FixedPlace, Growable, InOut, InPlace, Memory, MemoryMut, OnDevice, OnHost,
+    Pinned, View, ViewMut,
 };
 pub use self::stream::launch::{
-    Address, Args, Argument, Arguments, Extent, Grid, In, Local, Out, Param, Signature, TypedKernel,
+    Address, Args, Argument, Arguments, Extent, Grid, In, Local, Null, Out, Param, Signature, TypedKernel,
+    stands_for,
 };
 pub use self::stream::module::{Externals, Kernel, Module, Variable};
 pub use self::stream::{
-    Batch, Compute, CopyStream, Copying, Engine, Fence, FenceFuture, Graph, Node, Span, Stream,
+    Batch, Compute, CopyStream, Copying, Engine, Fence, FenceFuture, Graph, Node, Rectangle, Span, Stream,
 };
 #[cfg(feature = "emulator")]
 pub use self::system::software;

@@ -92,8 +92,9 @@ pub enum Error {
 
     /// The driver gives a process one connection, and something else has it.
     #[error(
-        "another GPU runtime, such as ROCr or HIP, is using the driver in this process ({0}); \
-         use one runtime for each process"
+        "another GPU runtime, such as ROCr or HIP, is using the driver in this process ({0}); have HIP run on \
+         this one: before HIP is loaded, call `aqlrt_rocm::serve()` in Rust, `aqlrt_serve_hip()` in C or \
+         `aqlrt.serve_hip()` in Python"
     )]
     OtherRuntime(CallError),
 
@@ -189,6 +190,10 @@ pub enum Error {
     /// A wait ran out of time. The work goes on.
     #[error("{0}")]
     Timeout(Unfinished),
+
+    /// The function given to [`interruptible`](crate::interruptible) ended a wait. The work goes on.
+    #[error("the wait was interrupted; the work goes on, so wait again or cancel its stream")]
+    Interrupted,
 
     /// A launch printed more than its buffer holds. Its results are whole, and only one wait reports this.
     #[error("{kernel}: it printed over 1 MiB, so some of its output may be lost; print less in one launch")]

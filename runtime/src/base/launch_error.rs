@@ -18,6 +18,17 @@ pub enum LaunchError {
     #[error("argument {index} is {expected}, got {given}")]
     ArgumentKind { index: usize, expected: &'static str, given: &'static str },
 
+    /// A value, or what a pointer points to, has another type than the file declares.
+    #[error("argument {index} is declared `{declared}`, so it takes {expected} where it got {given}")]
+    ArgumentType { index: usize, declared: String, expected: String, given: &'static str },
+
+    /// A buffer was given to be only read, and the kernel writes it.
+    #[error(
+        "it writes through argument {index}, which was given to be only read; pass that as `Out` or \
+         `Access::ReadWrite`, or declare the pointer `const` if it is no output"
+    )]
+    ArgumentWritten { index: usize },
+
     /// An argument of an [`Args`](crate::Args) was never set.
     #[error("argument {index} is not set; set every argument before the launch")]
     ArgumentUnset { index: usize },

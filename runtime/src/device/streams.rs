@@ -59,6 +59,22 @@ impl Device {
         Buffer::import(self.open_context()?, dmabuf.as_fd())
     }
 
+    /// A buffer over memory of this GPU that another library of the process owns, such as what `hipMalloc` gives on
+    /// `aqlrt_rocm::serve`. `owner` is dropped, on a thread of the runtime, once the buffer is and its uses are over. Only
+    /// this GPU's kernels can use the buffer.
+    ///
+    /// # Safety
+    /// The memory stays allocated for as long as `owner` lives. No other buffer or library uses it while work on this buffer
+    /// is unfinished, unless both only read.
+    pub unsafe fn adopt<T: Pod>(
+        &self,
+        start: *mut T,
+        len: usize,
+        owner: impl Send + 'static,
+    ) -> Result<Buffer<T>> {
+        Buffer::adopt(self.open_context()?, start as u64, len, Box::new(owner))
+    }
+
     /// Loads the best code for this GPU from a code object, an offload bundle (compressed or not), an offload
     /// binary or a host program that embeds them. It blocks until the code can be launched.
     ///

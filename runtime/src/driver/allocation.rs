@@ -30,6 +30,8 @@ pub(crate) struct Allocation {
     pub growth: Option<Box<Growth>>,
     /// Whether the address table has its range. Shared virtual memory may overlap, and is not there.
     is_in_table: bool,
+    /// Whether it was made of a dma-buf.
+    pub is_imported: bool,
     leak: AtomicBool,
     was_exported: AtomicBool,
     /// The owner of the process's own memory, if that is what this maps.
@@ -166,7 +168,7 @@ impl Allocation {
         let kind = Kind::User(AllocFlags::VRAM, Reach::Owner);
         let create = |allocation: &mut Self| {
             let handle = vm.driver.kfd.import_dmabuf(vm.gpu_id, allocation.address(), dmabuf)?;
-            allocation.object = Some(Arc::new(BufferObject::new(handle)));
+            (allocation.object, allocation.is_imported) = (Some(Arc::new(BufferObject::new(handle))), true);
             Ok(())
         };
         vm.obtain(kind, Effort::Queues, || {
@@ -180,8 +182,18 @@ impl Allocation {
             Reserved::new(&vm.driver, bytes.clamp(1, 2 * MAX_SIZE).next_multiple_of(PAGE_SIZE), 1, 0)?;
         let range = AddressRange::borrowed(vm.driver.kfd.os(), reserved.address(), reserved.size());
         let mut allocation = Self::unfilled(vm, kind, range, false);
+        vm.driver.table.set_vram_of(reserved.address(), vm.index);
         allocation.growth = Some(Box::new(Growth::new(vm, reserved)));
         Ok(allocation)
+    }
+
+    /// Stands for memory that another allocation has, on that one's GPU alone.
+    pub fn alias(vm: &Arc<Vm>, kind: Kind, address: u64, size: u64) -> Self {
+        Self::unfilled(vm, kind, AddressRange::borrowed(vm.driver.kfd.os(), address, size), false)
+    }
+
+    pub fn is_alias(&self) -> bool {
+        self.object.is_none() && self.growth.is_none()
     }
 
     fn make(
@@ -211,14 +223,28 @@ impl Allocation {
 
     fn unfilled(vm: &Arc<Vm>, kind: Kind, range: AddressRange, is_in_table: bool) -> Self {
         tracing::trace!(?kind, range.address, range.size, "allocating");
-        let (object, growth, leak, was_exported, owner) = Default::default();
-        Self { vm: Arc::clone(vm), kind, range, object, growth, is_in_table, leak, was_exported, owner }
+        let (object, growth, is_imported, leak, was_exported, owner) = Default::default();
+        Self {
+            vm: Arc::clone(vm),
+            kind,
+            range,
+            object,
+            growth,
+            is_in_table,
+            is_imported,
+            leak,
+            was_exported,
+            owner,
+        }
     }
 
     /// Has `create` put a buffer object behind the range, and maps that on the GPUs that its kind names.
     fn fill(mut self, create: impl FnOnce(&mut Self) -> Result<(), CallError>) -> Result<Self> {
         create(&mut self)?;
         let driver = &self.vm.driver;
+        if matches!(self.kind, Kind::User(..)) && self.kind.is_vram() {
+            driver.table.set_vram_of(self.address(), self.vm.index);
+        }
         match self.kind.reach() {
             Reach::Nobody => {}
             Reach::Owner => self.map_on(&self.vm)?,

@@ -54,7 +54,7 @@ pub(crate) struct CodeFile {
     pub address: u64,
     pub size: usize,
     /// Its bytes, unless the program keeps those.
-    pub _bytes: Option<Vec<u8>>,
+    pub bytes: Option<Vec<u8>>,
 }
 
 pub(crate) struct CodeList {

@@ -35,6 +35,7 @@ pub(crate) use self::range::AddressRange;
 pub use self::reserved::Permission;
 pub(crate) use self::reserved::{Mapped, Reserved};
 pub(crate) use self::supply::{Cache, Effort, IdleQueues, Supply};
+pub use self::table::VramRange;
 pub(crate) use self::table::{AddressTable, KernelNames, Purpose, Tripwire, display_name};
 pub(crate) use self::vm::Vm;
 use crate::base::sync::Lock;

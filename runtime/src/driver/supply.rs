@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Vm;
 use crate::base::sync::{Lock, Rank};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, interrupt};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
@@ -95,6 +95,7 @@ impl Supply {
             let mut pause = FIRST_PAUSE;
             while caches.iter().map(|cache| cache.retiring(vram_of)).sum::<u64>() == retiring {
                 std::thread::sleep(pause);
+                interrupt::check()?;
                 pause = LONGEST_PAUSE.min(2 * pause);
             }
         }

@@ -36,6 +36,18 @@ pub(crate) enum Tripwire {
     Service(&'static str),
 }
 
+/// An allocation in a GPU's memory. Small buffers share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct VramRange {
+    /// The index of the GPU.
+    pub gpu: usize,
+    /// Where it starts.
+    pub address: u64,
+    /// Its bytes.
+    pub size: u64,
+}
+
 struct Described<T> {
     start: u64,
     size: u64,
@@ -58,6 +70,8 @@ pub(crate) struct AddressTable(Lock<Contents>);
 #[derive(Default)]
 struct Contents {
     records: AddressMap<Described<Purpose>>,
+    /// Which of those are users' VRAM, by the index of its GPU.
+    vram: AddressMap<Described<usize>>,
     /// The loaded code, which lies inside allocations.
     code: AddressMap<Described<Arc<Exports>>>,
     tripwires: Vec<(Tripwire, u64)>,
@@ -144,7 +158,25 @@ impl AddressTable {
     }
 
     pub(super) fn remove(&self, start: u64) {
-        self.0.lock().records.remove_if(start, |_| true);
+        let mut contents = self.0.lock();
+        contents.records.remove_if(start, |_| true);
+        contents.vram.remove_if(start, |_| true);
+    }
+
+    pub(super) fn set_vram_of(&self, start: u64, gpu: usize) {
+        let mut contents = self.0.lock();
+        if let Some(size) = contents.records.get_mut(start).map(|record| record.size) {
+            contents.vram.insert(Described { start, size, what: gpu });
+        }
+    }
+
+    pub fn vram_at(&self, address: u64) -> Option<VramRange> {
+        let mut contents = self.0.lock();
+        contents.vram.get_mut(address).map(|each| VramRange {
+            gpu: each.what,
+            address: each.start,
+            size: each.size,
+        })
     }
 
     /// Keeps a range for as long as the driver is open.
@@ -232,6 +264,13 @@ impl KernelNames {
     pub fn new(driver: &Arc<Driver>, code: Range<u64>, exports: Arc<Exports>, files: Vec<CodeFile>) -> Self {
         driver.table.add_code(code.start, code.end - code.start, exports);
         Self { driver: Arc::clone(driver), code, files, listed: OnceLock::new() }
+    }
+
+    /// The files of which the runtime has a copy, each with what is added to its addresses within the code.
+    pub fn own_files(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.files
+            .iter()
+            .filter_map(|file| Some((file.bytes.as_deref()?, file.load_offset.wrapping_sub(self.code.start))))
     }
 
     /// The code must be on the GPU by now, since a debugger writes its breakpoints into it.

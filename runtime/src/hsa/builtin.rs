@@ -20,7 +20,10 @@ const FIRST_SIGNAL_PAGES: u64 = 4;
 pub(crate) struct Builtin {
     /// The kernel objects of `kernels/blit.c`.
     pub copy: u64,
+    pub copy_rows: u64,
     pub fill: u64,
+    /// The most workgroups that one of those gets.
+    pub most_groups: u64,
     /// The PM4 commands that invalidate the instruction caches.
     pub invalidation: u64,
     /// Where a wave faults to report a trap, if the driver has no queue exceptions.
@@ -71,7 +74,14 @@ impl Builtin {
 
         let object = |name| blit.exports().kernel(name).map(|kernel| base + kernel.descriptor_offset());
         let invalidation = base + invalidation_start as u64;
-        let builtin = Self { copy: object("copy")?, fill: object("fill")?, invalidation, trap_tripwire };
+        let builtin = Self {
+            copy: object("copy")?,
+            copy_rows: object("copy_rows")?,
+            fill: object("fill")?,
+            most_groups: u64::from(vm.gpu.compute_units) * 16,
+            invalidation,
+            trap_tripwire,
+        };
         vm.driver.table.add_code(base, handler_start as u64, Arc::new(blit.into_exports()));
         Ok(builtin)
     }

@@ -90,7 +90,7 @@ fn code_file(ElfImage { bytes, load_bias }: ElfImage<'_>, base: u64, is_kept: bo
     };
     let (load_offset, address, size) = (base.wrapping_add(load_bias), bytes.as_ptr() as u64, bytes.len());
     let owned = if let Cow::Owned(bytes) = bytes { Some(bytes) } else { None };
-    Ok(CodeFile { load_offset, address, size, _bytes: owned })
+    Ok(CodeFile { load_offset, address, size, bytes: owned })
 }
 
 /// Where `s_trap` does nothing, LLVM follows it with code that interrupts the host and halts the wave

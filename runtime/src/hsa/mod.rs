@@ -49,7 +49,7 @@ pub use self::heap::{Grain, Heap, MemoryKind, RawMemory};
 pub use self::queue::{Packet, Queue};
 pub use self::reservation::{Mapping, PhysicalMemory, Reservation};
 pub use self::signal::{Condition, Handlers, RawSignal, Signal, Signals, Wake};
-pub use crate::driver::Permission;
 /// The table in which the C library finds the memory behind a pointer. It is no part of the API.
 #[doc(hidden)]
 pub use crate::driver::{AddressMap, Addressed};
+pub use crate::driver::{Permission, VramRange};

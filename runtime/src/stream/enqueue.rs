@@ -38,7 +38,8 @@ impl Order {
         let room = (Footprint { steps: 1, kernargs, alignment }, launch.wave_scratch);
         let is_followed = self.is_followed;
         let is_written = kernel.is_plain()
-            && self.profiler.is_none()
+            && self.is_direct
+            && !grid.is_empty()
             && self.write_directly(
                 &launch,
                 room,
@@ -68,6 +69,14 @@ impl Order {
     ) -> Result<()> {
         // Checking again lets the common case keep what it found in registers.
         let launch = kernel.check(self.timeline().vm(), grid, arguments)?;
+        if let Some(graph) = &mut self.capture {
+            return graph.push(kernel, *grid, arguments.to_args(kernel)).map(drop);
+        }
+        if grid.is_empty() {
+            // A fault's position is counted from the start of its submission, which must leave out no launch.
+            self.finish();
+            return Ok(());
+        }
         let size = launch.layout.size();
         if size > MAX_KERNARGS {
             return Err(kernel.refuse(LaunchError::KernargSize { needed: size, limit: MAX_KERNARGS }));

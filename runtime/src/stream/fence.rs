@@ -2,18 +2,20 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
 use super::DeviceContext;
-use crate::base::{Error, LeakInChild, Result};
+use crate::base::{Error, LeakInChild, Result, invalid};
 use crate::hsa::schedule::{Point, Sleeper, Timeline};
 
 struct FenceSource {
     timeline: Arc<Timeline>,
+    /// If it is timed, the GPU's clock at its end.
+    ticks: Option<Arc<OnceLock<u64>>>,
     /// Keeps the monitor thread running for whoever waits.
-    _context: Arc<DeviceContext>,
+    context: Arc<DeviceContext>,
 }
 
 /// The end of one submission and of all earlier ones of its stream. Poll it, wait for it or `.await` it on
@@ -25,12 +27,20 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub(super) fn new(timeline: &Arc<Timeline>, context: &Arc<DeviceContext>) -> Self {
-        let source = FenceSource { timeline: Arc::clone(timeline), _context: Arc::clone(context) };
-        Self { source: Arc::new(LeakInChild::new(source)), sequence: 0 }
+    /// Stands for the number of a submission in the fence of work that was only recorded.
+    pub(super) const CAPTURED: u64 = u64::MAX;
+
+    pub(super) fn new(point: Point, ticks: Option<Arc<OnceLock<u64>>>, context: &Arc<DeviceContext>) -> Self {
+        let source = FenceSource { timeline: point.timeline, ticks, context: Arc::clone(context) };
+        Self { source: Arc::new(LeakInChild::new(source)), sequence: point.sequence }
     }
 
     fn timeline(&self) -> Result<&Arc<Timeline>> {
+        if self.sequence == Self::CAPTURED {
+            return Err(invalid!(
+                "this work was captured into a graph and has not run; wait for the fence that its replay gives"
+            ));
+        }
         Ok(&self.source.get()?.timeline)
     }
 
@@ -54,9 +64,29 @@ impl Fence {
         self.timeline()?.wait(self.sequence, Some(timeout))
     }
 
+    /// When the GPU reached a fence from [`Stream::timed_fence`](crate::Stream::timed_fence), in nanoseconds of the
+    /// host's `CLOCK_BOOTTIME`. It waits for that, and may make a system call.
+    pub fn time(&self) -> Result<u64> {
+        let FenceSource { ticks, context, .. } = self.source.get()?;
+        let ticks = ticks
+            .as_ref()
+            .ok_or_else(|| invalid!("this fence has no time; take it from `Stream::timed_fence`"))?;
+        self.wait()?;
+        let ticks = *ticks.get().expect("a wait returns only after the time has been taken");
+        Ok(context.clock()?.span((ticks, ticks))?.1)
+    }
+
+    /// How long after an earlier timed fence, of any stream or GPU, the GPU reached this one. It waits for both, and
+    /// gives zero if the other came later.
+    pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
+        // The later one goes first, since it may correct the clock's rate for both.
+        let end = self.time()?;
+        Ok(Duration::from_nanos(end.saturating_sub(earlier.time()?)))
+    }
+
     /// As [`Stream::cancel`](crate::Stream::cancel), from any thread, and also once the stream has been dropped.
     pub fn cancel_stream(&self) -> Result<()> {
-        self.timeline()?.cancel(Error::Cancelled);
+        self.source.get()?.timeline.cancel(Error::Cancelled);
         Ok(())
     }
 }

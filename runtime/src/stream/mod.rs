@@ -18,13 +18,14 @@ mod transfer;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
 pub use self::batch::Batch;
 use self::buffer::sealed::Located;
-use self::buffer::{Buffer, Growable, Lease, Memory, MemoryMut, byte_size, check_same_size};
+use self::buffer::{Buffer, Growable, Lease, Memory, MemoryMut, byte_size, check_same_size, resolve};
 pub(crate) use self::context::DeviceContext;
 pub use self::engine::{Compute, Copying, Engine};
 pub use self::fence::{Fence, FenceFuture};
@@ -35,6 +36,7 @@ use self::order::{Grouping, Order};
 pub use self::profile::Span;
 pub(crate) use self::services::Services;
 pub(crate) use self::trace::Trace;
+pub use self::transfer::Rectangle;
 use crate::base::{Error, LeakInChild, Result, invalid, zeroed_vec};
 use crate::hsa::heap::MemoryKind;
 use crate::hsa::queue::QueueOptions;
@@ -72,10 +74,9 @@ impl<E: Engine> Stream<E> {
     /// A buffer with stale contents, which the caller overwrites on this stream.
     fn allocate<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let order = self.order.get()?;
-        Ok(Buffer::new(
-            Lease::allocate::<T>(&order.context, MemoryKind::VRAM, len, Some(order.timeline()))?,
-            len,
-        ))
+        // A graph writes it later, and perhaps on another stream.
+        let writer = Some(&**order.timeline()).filter(|_| order.capture.is_none());
+        Ok(Buffer::new(Lease::allocate::<T>(&order.context, MemoryKind::VRAM, len, writer)?, len))
     }
 
     /// Queues some work, and gives the fence after it.
@@ -91,6 +92,14 @@ impl<E: Engine> Stream<E> {
         Ok(buffer)
     }
 
+    /// A buffer that holds whatever was in its memory, for elements that will be written before they are read. It queues
+    /// no work. Reading an element that was never set gives any value, and is a finding under the checker.
+    pub fn empty<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        let order = self.order.get()?;
+        order.timeline().check()?;
+        Ok(Buffer::new(Lease::allocate_blank::<T>(&order.context, len, order.timeline())?, len))
+    }
+
     /// A buffer with a copy of `elements`, which are free again on return.
     pub fn upload<T: Pod>(&mut self, elements: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.allocate(elements.len())?;
@@ -100,12 +109,14 @@ impl<E: Engine> Stream<E> {
 
     /// Makes a growable buffer `len` elements long, where it is. New elements are zero. It does not wait for the GPU.
     pub fn resize<T: Pod>(&mut self, buffer: &mut Growable<T>, len: usize) -> Result<Fence> {
+        self.order.get()?.refuse_in_capture("resize a buffer")?;
         buffer.truncate(len);
         self.queue(|order| buffer.append(order, len - buffer.len(), |order, added| order.fill(added, &[0])))
     }
 
     /// Adds a copy of `elements` to the end of a growable buffer, as [`write`](Self::write) copies.
     pub fn extend<T: Pod>(&mut self, buffer: &mut Growable<T>, elements: &[T]) -> Result<Fence> {
+        self.order.get()?.refuse_in_capture("extend a buffer")?;
         let bytes = bytemuck::cast_slice(elements);
         self.queue(|order| buffer.append(order, elements.len(), |order, added| order.write(bytes, added)))
     }
@@ -154,9 +165,63 @@ impl<E: Engine> Stream<E> {
         self.queue(|order| order.copy(source.region(), destination.region()))
     }
 
+    /// Copies the elements of a `range` to where index `to` is, as the slice method does. The two may overlap, which
+    /// may take up to 32 MiB of GPU memory meanwhile. It returns at once.
+    pub fn copy_within<M: MemoryMut>(
+        &mut self,
+        memory: &mut M,
+        range: impl RangeBounds<usize>,
+        to: usize,
+    ) -> Result<Fence> {
+        let (whole, size) = (memory.region(), byte_size::<M::Element>);
+        let len = (whole.bytes / size(1)) as usize;
+        let from = resolve(range, len)?;
+        let to = resolve(to..to.saturating_add(from.len()), len)?;
+        let [source, destination] = [from, to].map(|range| whole.part(size(range.start), size(range.len())));
+        self.queue(|order| order.copy_within(source, destination))
+    }
+
+    /// Copies rows that lie apart, such as a block of a matrix, and returns at once. The first row starts at the first
+    /// element of each side, so slice them for another corner.
+    ///
+    /// ```
+    /// use aqlrt::Rectangle;
+    ///
+    /// let mut stream = aqlrt::Device::emulated("gfx1100")?.stream()?;
+    /// let (matrix, mut corner) = (stream.upload(&[1, 2, 3, 4, 5, 6, 7, 8, 9])?, stream.empty::<i32>(4)?);
+    /// let shape = Rectangle { width: 2, height: 2, source_pitch: 3, destination_pitch: 2 };
+    /// stream.copy_pitched(&matrix.slice(4..)?, &mut corner, shape)?;
+    /// assert_eq!(stream.download(&corner)?, [5, 6, 8, 9]);
+    /// # Ok::<(), aqlrt::Error>(())
+    /// ```
+    pub fn copy_pitched<M: MemoryMut>(
+        &mut self,
+        source: &impl Memory<Element = M::Element>,
+        destination: &mut M,
+        shape: Rectangle,
+    ) -> Result<Fence> {
+        let (source, destination) = (source.region(), destination.region());
+        let rows = shape.rows::<M::Element>(source, destination)?;
+        self.queue(|order| order.copy_rows(source, destination, rows))
+    }
+
     /// Sets every element, and returns at once.
     pub fn fill<M: MemoryMut>(&mut self, destination: &mut M, value: M::Element) -> Result<Fence> {
         self.queue(|order| order.fill(destination.region(), bytemuck::bytes_of(&value)))
+    }
+
+    /// Repeats some elements over all of the destination, whose length they divide, and returns at once.
+    pub fn fill_pattern<M: MemoryMut>(
+        &mut self,
+        destination: &mut M,
+        pattern: &[M::Element],
+    ) -> Result<Fence> {
+        let (destination, size) = (destination.region(), byte_size::<M::Element>);
+        if pattern.is_empty() || !destination.bytes.is_multiple_of(size(pattern.len())) {
+            let (len, given) = (destination.bytes / size(1), pattern.len());
+            return Err(invalid!("{len} elements are not a whole number of patterns of {given}; slice them"));
+        }
+        self.queue(|order| order.fill(destination, bytemuck::cast_slice(pattern)))
     }
 
     /// Makes later work wait for a fence of any stream. Only work that shares no buffer needs this.
@@ -167,6 +232,20 @@ impl<E: Engine> Stream<E> {
     /// The fence of all the work so far.
     pub fn fence(&mut self) -> Result<Fence> {
         self.queue(|order| order.timeline().check())
+    }
+
+    /// As [`fence`](Self::fence), and the GPU notes when it gets there, for [`Fence::duration_since`]. That takes one
+    /// packet, on any stream, and leaves batches and graphs whole.
+    ///
+    /// ```
+    /// let mut stream = aqlrt::Device::emulated("gfx1100")?.stream()?;
+    /// let start = stream.timed_fence()?;
+    /// stream.zeros::<f32>(1 << 16)?;
+    /// println!("it took {:?}", stream.timed_fence()?.duration_since(&start)?);
+    /// # Ok::<(), aqlrt::Error>(())
+    /// ```
+    pub fn timed_fence(&mut self) -> Result<Fence> {
+        self.order.get_mut()?.timed_fence()
     }
 
     /// Blocks until all the work so far has finished.
@@ -248,10 +327,11 @@ impl Stream {
         Batch::new(self)
     }
 
-    /// Queues every launch of a graph, behind one doorbell.
+    /// Queues every step of a graph, behind one doorbell.
     ///
     /// # Safety
-    /// As for [`launch_dyn`](Self::launch_dyn), for each launch.
+    /// As for [`launch_dyn`](Self::launch_dyn), for each launch. No host view of a pinned buffer that the graph
+    /// copies or fills may be alive, unless both only read.
     pub unsafe fn replay(&mut self, graph: &mut Graph) -> Result<Fence> {
         self.queue(|order| order.replay(graph))
     }

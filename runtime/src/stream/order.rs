@@ -6,10 +6,9 @@ use kfd_sys::aql::Scope;
 
 use super::buffer::{Access, Exposure, Region};
 use super::profile::Profiler;
-use super::{DeviceContext, Fence};
+use super::{DeviceContext, Fence, Graph};
 use crate::base::{Error, Result, invalid};
-use crate::hsa::channel::{AqlWriter, Footprint, Work};
-use crate::hsa::queue::QueueSetup;
+use crate::hsa::channel::{AqlWriter, Command, Footprint, Work};
 use crate::hsa::schedule::{Dependency, Needs, Point, Producer, ScratchNeed, Submission, Timeline};
 
 /// The memory that some work uses.
@@ -50,6 +49,10 @@ impl Grouping {
 pub(crate) struct Order {
     producer: Producer,
     pub(super) profiler: Option<Arc<Profiler>>,
+    /// While it records its work and runs none, what it has so far.
+    pub(super) capture: Option<Box<Graph>>,
+    /// Whether launches may be written straight into a ring, as it neither profiles nor captures.
+    pub(super) is_direct: bool,
     /// Whether a tool wants to hear of its launches.
     pub(super) is_followed: bool,
     /// The fence that the next command needs before it runs, whatever it uses.
@@ -66,14 +69,15 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub fn new(context: &Arc<DeviceContext>, mut needs: Needs) -> Result<Self> {
+    pub fn new(context: &Arc<DeviceContext>, needs: Needs) -> Result<Self> {
         let profiler = Profiler::new(context, needs.setup.profiling)?;
-        needs.setup = QueueSetup { profiling: profiler.is_some(), ..needs.setup };
         let bypasses_cache = needs.prefers_sdma && context.station.has_sdma;
         let producer = Producer::new(&context.station, needs);
         Ok(Self {
-            latest: Fence::new(producer.timeline(), context),
+            latest: Fence::new(producer.timeline().at(0), None, context),
             producer,
+            capture: None,
+            is_direct: profiler.is_none(),
             profiler,
             is_followed: context.vm.driver.is_followed(),
             acquire: Scope::System,
@@ -96,7 +100,9 @@ impl Order {
 
     /// Submits the open batch, and gives the fence of all the work so far.
     pub fn finish(&mut self) -> &Fence {
-        self.latest.sequence = self.producer.flush();
+        if self.capture.is_none() {
+            self.latest.sequence = self.producer.flush();
+        }
         &self.latest
     }
 
@@ -237,8 +243,15 @@ impl Order {
         self.submit(Submission::new(Work::new(Scope::Agent, Scope::Agent)).after(point), regions, None, true)
     }
 
+    /// Leaves the GPU's caches with nothing of a region that is stale, or that others have yet to see.
+    pub(super) fn flush_caches(&mut self, region: Region<'_>) -> Result<()> {
+        self.submit(Submission::new(Work::of(Command::Acquire, Scope::System)), &[region][..], None, true)
+            .map(drop)
+    }
+
     /// Orders the stream's later work after a fence.
     pub(super) fn wait_for(&mut self, fence: &Fence) -> Result<()> {
+        self.refuse_in_capture("wait for a fence")?;
         let point = fence.point()?;
         if !Arc::ptr_eq(&point.timeline.vm().driver, &self.context.vm.driver) {
             return Err(invalid!("the fence is of another system than the stream; wait on the host"));

@@ -1,12 +1,15 @@
 //! GPU time stamps, turned into the host's time.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::{DeviceContext, Trace};
+use kfd_sys::aql::Scope;
+
+use super::{DeviceContext, Fence, Order, Trace};
 use crate::base::Result;
 use crate::base::sync::Lock;
 use crate::hsa::Clock;
-use crate::hsa::schedule::{TakeTimes, Timeline};
+use crate::hsa::channel::Work;
+use crate::hsa::schedule::{Submission, TakeTimes, Timeline};
 
 /// When one launch or copy ran, in nanoseconds of the host's `CLOCK_BOOTTIME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +24,7 @@ pub struct Span {
 }
 
 pub(crate) struct Profiler {
-    clock: Clock,
+    clock: Arc<Clock>,
     /// The spans that the user has yet to take, if they asked for them.
     pub spans: Option<Lock<Vec<Span>>>,
     trace: Option<Arc<Trace>>,
@@ -33,7 +36,7 @@ impl Profiler {
             return Ok(None);
         }
         Ok(Some(Arc::new(Self {
-            clock: Clock::of(&context.vm)?,
+            clock: Arc::clone(context.clock()?),
             spans: keep_spans.then(Lock::default),
             trace: context.services.trace.clone(),
         })))
@@ -50,5 +53,21 @@ impl Profiler {
             }
             Err(error) => tracing::warn!(%error, "a time stamp is lost"),
         })
+    }
+}
+
+impl Order {
+    /// Submits a marker whose time is kept, as HIP does for an event.
+    pub(super) fn timed_fence(&mut self) -> Result<Fence> {
+        self.refuse_in_capture("time a fence")?;
+        self.context.clock()?;
+        let ticks = Arc::new(OnceLock::new());
+        let noted = Arc::clone(&ticks);
+        let take_times: TakeTimes = Box::new(move |(_, end)| _ = noted.set(end));
+        let marker = Submission {
+            take_times: Some(take_times),
+            ..Submission::new(Work::new(Scope::Agent, Scope::Agent))
+        };
+        Ok(Fence::new(self.submit(marker, &[][..], None, true)?, Some(ticks), &self.context))
     }
 }

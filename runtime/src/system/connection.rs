@@ -20,7 +20,7 @@ const OLDEST_MINOR_VERSION: u32 = 6;
 
 /// Lives as long as any handle of its system. Dropping it stops every queue.
 pub(super) struct Connection {
-    driver: Arc<Driver>,
+    pub driver: Arc<Driver>,
     trace: Option<Arc<Trace>>,
     state: Lock<SetUp>,
 }

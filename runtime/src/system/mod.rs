@@ -21,6 +21,7 @@ pub use self::settings::Settings;
 use crate::base::sync::{Lock, Rank};
 use crate::base::{Epoch, Error, LeakInChild, Result};
 use crate::device::Device;
+use crate::driver::VramRange;
 
 /// A machine: this one, or one of software GPUs. Most programs need only [`Device::open`].
 ///
@@ -102,6 +103,11 @@ impl System {
     /// Opens a GPU by UUID (`GPU-` and 16 hex digits) or PCI address (`0000:03:00.0` or `03:00.0`).
     pub fn find_device(&self, name: &str) -> Result<Device> {
         self.open(&format!("{name:?}"), |_, candidate| candidate.is_called(name))
+    }
+
+    /// The allocation that an address lies in, if that is in the memory of one of its GPUs.
+    pub fn vram_at(&self, address: u64) -> Result<Option<VramRange>> {
+        Ok(self.0.get()?.connection.lock().as_ref().and_then(|open| open.driver.table.vram_at(address)))
     }
 
     fn open(&self, wanted: &str, matches: impl Fn(usize, &Candidate) -> bool) -> Result<Device> {

@@ -50,7 +50,7 @@ impl Settings {
     }
 
     /// Reads only the variables that help to find a bug.
-    pub(super) fn for_debugging() -> Self {
+    pub fn for_debugging() -> Self {
         Self {
             guard_pages: variable("AQLRT_GUARD_PAGES").is_some_and(|text| !matches!(&*text, "" | "0")),
             trace: std::env::var_os("AQLRT_TRACE").filter(|path| !path.is_empty()).map(PathBuf::from),

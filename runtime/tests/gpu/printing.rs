@@ -106,7 +106,7 @@ fn a_kernel_that_needs_a_missing_service_is_refused_by_name() {
         assert_says(module.kernel("cooperate"), "cooperate: it needs grid-wide synchronisation");
         assert_says(
             module.kernel("greet"),
-            "greet: it needs hostcall (printf or assert) without PCIe atomics",
+            "greet: it needs hostcall (printf, assert or malloc) without PCIe atomics",
         );
     });
 }
@@ -114,10 +114,10 @@ fn a_kernel_that_needs_a_missing_service_is_refused_by_name() {
 #[test]
 fn a_service_that_is_only_listed_faults_by_name_if_it_is_used() {
     on_gpu("gfx1100", |gpu, _| {
-        let (heap, mut stream) =
+        let (user, mut stream) =
             (kernel::<(Out<u32>, u32)>(gpu, "use_hidden_pointer"), gpu.stream().unwrap());
         let mut out = stream.zeros(1).unwrap();
-        unsafe { stream.launch(&heap, one(), (&mut out, 96)) }.unwrap();
-        assert_says(stream.download(&out), "in a use of the device heap (malloc or new), which aqlrt lacks");
+        unsafe { stream.launch(&user, one(), (&mut out, 104)) }.unwrap();
+        assert_says(stream.download(&out), "in a use of device-side enqueue, which aqlrt lacks");
     });
 }

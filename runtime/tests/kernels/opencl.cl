@@ -15,3 +15,9 @@ kernel void greet(int number, float real) {
   printf("%s: %d %5.2f %#lx %c %v3hhd %v2hlf 100%%\n", "hello", number, real, 1ul << 40, 'z', (char3)(1, -2, 3),
          (float2)(real, 1));
 }
+
+kernel void scale(global float *out, const global float *in, float k) { out[get_global_id(0)] = k * in[get_global_id(0)]; }
+
+kernel void add(global float *restrict out, global half *restrict in, global float4 *other, global uchar *bytes, int2 pair) {
+  out[0] = *(global short *)in + other->x + *bytes + pair.y;
+}

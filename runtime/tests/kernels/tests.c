@@ -53,6 +53,12 @@ KERNEL vadd_with_hidden(const GLOBAL float *a, const GLOBAL float *b, GLOBAL flo
   if (i < n) sum[i] = a[i] + b[i];
 }
 
+// Either pointer may be null.
+KERNEL add_if_given(const GLOBAL uint32_t *in, GLOBAL uint32_t *out, GLOBAL uint32_t *nulls) {
+  if (out) out[item()] += in ? in[item()] : 1;
+  if (item() == 0) *nulls = !in + 2 * !out;
+}
+
 KERNEL count(GLOBAL uint32_t *counter) {
   __scoped_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
 }

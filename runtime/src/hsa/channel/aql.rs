@@ -8,7 +8,7 @@ use kfd_sys::firmware::amd_signal_t;
 use kfd_sys::{GfxVersion, pm4};
 
 use super::work::{Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
-use super::{Cursor, DEPTH};
+use super::{Blit, Cursor, DEPTH};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind, Vm};
 use crate::hsa::builtin::Builtin;
@@ -21,7 +21,6 @@ const SPARE_PACKETS: u64 = 2;
 /// The signals of alarms lie behind the kernargs. Each serves again only when its alarm has long been passed.
 const ALARM_SIGNALS: u64 = 2 * DEPTH as u64;
 const SIGNAL_BYTES: u64 = size_of::<amd_signal_t>() as u64;
-const BLIT_GROUP_SIZE: u64 = 64;
 
 pub(crate) struct AqlWriter {
     // Before the kernargs, so that it stops before they are freed.
@@ -32,7 +31,6 @@ pub(crate) struct AqlWriter {
     alarm: amd_signal_t,
     alarms_made: u64,
     builtin: Builtin,
-    blit_groups: u64,
     forced_acquire: ForcedAcquire,
     pub(super) next: Cursor,
     /// Where the room ended when that was last worked out.
@@ -91,7 +89,9 @@ impl AqlWriter {
         setup: &QueueSetup,
         builtin: Builtin,
     ) -> Result<Self> {
-        let queue = AqlQueue::new(vm, list, RING_PACKETS as u32, setup)?;
+        // As with HIP, every queue stamps the signals that it completes, so that any fence can be timed.
+        let setup = QueueSetup { profiling: true, ..setup.clone() };
+        let queue = AqlQueue::new(vm, list, RING_PACKETS as u32, &setup)?;
         let bytes = KERNARG_BYTES + ALARM_SIGNALS * SIGNAL_BYTES;
         Ok(Self {
             descriptor: queue.descriptor(),
@@ -100,7 +100,6 @@ impl AqlWriter {
             alarms_made: 0,
             queue,
             builtin,
-            blit_groups: u64::from(vm.gpu.compute_units) * 16,
             forced_acquire: ForcedAcquire::for_gpu(vm.gpu.gfx),
             next: Cursor::default(),
             limit: Cursor::default(),
@@ -191,15 +190,23 @@ impl AqlWriter {
                         ..dispatch
                     }));
                 }
-                Command::Copy(rows) => (0..rows.count).for_each(|row| {
-                    let (to, from) = (
-                        rows.destination + row * rows.destination_pitch,
-                        rows.source + row * rows.source_pitch,
-                    );
-                    self.push_blit(self.builtin.copy, [to, from, rows.bytes], work.acquire);
-                }),
-                Command::Fill { address, word, bytes } => {
-                    self.push_blit(self.builtin.fill, [address, word.into(), bytes], work.acquire);
+                Command::Copy(_) | Command::Fill { .. } => {
+                    let blit = Blit::new(&self.builtin, *command);
+                    let (address, segment) = self.take_kernargs(Blit::KERNARG_BYTES, 1);
+                    let packet = blit.write(address, segment);
+                    self.push(&in_order(packet, work.acquire));
+                }
+                Command::Acquire => {
+                    self.put(&[
+                        header(HSA_PACKET_TYPE_BARRIER_AND, Scope::System, Scope::None),
+                        0,
+                        0,
+                        0,
+                        0,
+                        0,
+                        0,
+                        0,
+                    ]);
                 }
                 Command::InvalidateCode => {
                     // The vendor packet has no barrier bit, so a barrier packet goes first.
@@ -245,26 +252,5 @@ impl AqlWriter {
     #[inline(always)]
     pub(super) fn publish(&self) {
         self.queue.ring().publish(self.next.packets);
-    }
-
-    /// Runs one of the kernels of `blit.c` over all the bytes.
-    fn push_blit(&mut self, kernel_object: u64, [to, from, bytes]: [u64; 3], acquire: Scope) {
-        let items = bytes.div_ceil(16 * BLIT_GROUP_SIZE).min(self.blit_groups) * BLIT_GROUP_SIZE;
-        let arguments = [to, from, bytes, items];
-        let (kernarg_address, segment) = self.take_kernargs(size_of_val(&arguments), 1);
-        segment.copy_from_slice(bytemuck::bytes_of(&arguments));
-        let packet = hsa_kernel_dispatch_packet_t {
-            setup: 1,
-            workgroup_size_x: BLIT_GROUP_SIZE as u16,
-            workgroup_size_y: 1,
-            workgroup_size_z: 1,
-            grid_size_x: items as u32,
-            grid_size_y: 1,
-            grid_size_z: 1,
-            kernel_object,
-            kernarg_address,
-            ..Default::default()
-        };
-        self.push(&in_order(bytemuck::must_cast(packet), acquire));
     }
 }

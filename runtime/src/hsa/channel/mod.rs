@@ -4,6 +4,7 @@
 //! interrupt. Whoever needs one has an alarm put behind the last submission, as HIP does with a marker.
 
 mod aql;
+mod blit;
 mod progress;
 mod sdma;
 mod work;
@@ -14,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 use kfd_sys::aql::Scope;
 
 pub(crate) use self::aql::{AqlWriter, acquiring, in_order};
+pub(crate) use self::blit::Blit;
 pub(crate) use self::progress::Progress;
 use self::sdma::SdmaWriter;
 pub(crate) use self::work::{Bounds, Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};

@@ -119,7 +119,10 @@ impl SdmaWriter {
                     }
                     self.push_decrement(signal, value);
                 }
-                Command::Dispatch(_) | Command::Launch { .. } | Command::InvalidateCode => {
+                Command::Dispatch(_)
+                | Command::Launch { .. }
+                | Command::Acquire
+                | Command::InvalidateCode => {
                     unreachable!("only timelines that launch nothing borrow a copy engine")
                 }
             }

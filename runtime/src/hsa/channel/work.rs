@@ -31,6 +31,8 @@ pub(crate) enum Command {
         word: u32,
         bytes: u64,
     },
+    /// Makes the GPU's caches forget what others may have changed.
+    Acquire,
     /// Makes the GPU forget the code that it has cached.
     InvalidateCode,
     /// Holds later commands back until a caller's signal, whose value may be any, is 0.
@@ -51,7 +53,7 @@ impl Command {
         match *self {
             Self::Copy(Rows { bytes, count, .. }) => bytes.div_ceil(MAX_FILL_BYTES) * count,
             Self::Fill { bytes, .. } => bytes.div_ceil(MAX_FILL_BYTES),
-            Self::Dispatch(_) | Self::Launch { .. } | Self::Start(_) => 1,
+            Self::Dispatch(_) | Self::Launch { .. } | Self::Start(_) | Self::Acquire => 1,
             Self::InvalidateCode | Self::Await(_) | Self::Complete { .. } => 2,
         }
     }

@@ -39,7 +39,7 @@ pub(crate) fn fill_commands(address: u64, word: u32, bytes: u64) -> impl Iterato
     })
 }
 
-fn row_commands(rows: Rows) -> Box<dyn Iterator<Item = Command>> {
+pub(crate) fn row_commands(rows: Rows) -> Box<dyn Iterator<Item = Command>> {
     let from_row = move |row: u64| {
         (rows.destination + row * rows.destination_pitch, rows.source + row * rows.source_pitch)
     };
@@ -101,7 +101,10 @@ pub(super) fn send(gpu: &OpenGpu, producer: &Producer, destination: u64, source:
 /// The GPU maps the source, and nothing writes it meanwhile.
 pub(crate) unsafe fn read(gpu: &OpenGpu, destination: &mut [u8], source: u64) -> Result<()> {
     let producer = Producer::urgent(&gpu.station);
-    staged::download(gpu, destination, |piece| submit(&producer, piece.commands(Leg::Fetch, source), None))
+    let landed = staged::download(gpu, destination, |piece| {
+        submit(&producer, piece.commands(Leg::Fetch, source), None)
+    });
+    producer.finish().and(landed)
 }
 
 /// Copies between two GPUs of one system that need not reach each other, and blocks until that is done.

@@ -13,7 +13,6 @@ use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, LeakInChild, Result};
 use crate::hsa::channel::{Command, MAX_STEPS, Work};
 use crate::hsa::gpu::Context;
-use crate::hsa::queue::QueueSetup;
 use crate::hsa::schedule::{Needs, Point, Producer, Submission};
 use crate::hsa::signal::{Incarnation, RawSignal, Signals};
 
@@ -51,8 +50,7 @@ struct SignalledCopy {
 
 impl CopyQueue {
     pub(crate) fn new(context: &Arc<Context>, engine: CopyEngine) -> Self {
-        let setup = QueueSetup { profiling: true, ..QueueSetup::default() };
-        let needs = Needs { setup, prefers_sdma: engine == CopyEngine::Dma, is_urgent: true };
+        let needs = Needs { prefers_sdma: engine == CopyEngine::Dma, is_urgent: true, ..Needs::default() };
         let log =
             CopyLog { producer: Producer::new(&context.station, needs.clone()), unfinished: VecDeque::new() };
         let copier = Copier { log: Lock::new(Rank::CopyQueue, log), needs, signals: Signals::new(context) };

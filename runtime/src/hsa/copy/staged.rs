@@ -60,7 +60,9 @@ pub(crate) fn upload(
     let mut under_way = VecDeque::<Loaned>::new();
     for (index, chunk) in source.chunks(PIECE_BYTES).enumerate() {
         if under_way.len() == PIECES_IN_FLIGHT {
-            under_way.pop_front().iter().flat_map(|memory| &memory.uses).try_for_each(Point::reach)?;
+            for point in under_way.pop_front().iter().flat_map(|memory| &memory.uses) {
+                point.timeline.block_or_stop(point.sequence, None).and_then(|()| point.check())?;
+            }
         }
         let (mut memory, piece) = stage(gpu, (index * PIECE_BYTES) as u64, chunk.len() as u64)?;
         // SAFETY: it has just been lent, with no uses.

@@ -97,6 +97,14 @@ impl Store {
     /// A block that no work uses. Its contents are stale, unless its placement says otherwise.
     #[inline]
     pub fn take(&self, bytes: u64, placement: Placement, effort: Effort) -> Result<Block> {
+        let mut block = self.take_undescribed(bytes, placement, effort)?;
+        // The runtime writes every other block before a user gets it.
+        self.describe(&mut block, bytes, placement, placement != Placement::Apart || !self.kind.is_vram());
+        Ok(block)
+    }
+
+    #[inline]
+    fn take_undescribed(&self, bytes: u64, placement: Placement, effort: Effort) -> Result<Block> {
         self.vm.check()?;
         let size = self.size_for(bytes, placement);
         let found = self.inventory.lock().find(size, placement);
@@ -107,11 +115,10 @@ impl Store {
         if !placement.is_packed() && !is_new {
             block.wipe();
         }
-        self.describe(&mut block, bytes, placement);
         Ok(block)
     }
 
-    /// A packed block that no work uses, except perhaps earlier work of a timeline.
+    /// A packed block that no work uses, except perhaps earlier work of a timeline. The runtime writes all of it.
     pub fn lend(
         self: &Arc<Self>,
         bytes: u64,
@@ -119,20 +126,39 @@ impl Store {
         to: Option<&Timeline>,
         effort: Effort,
     ) -> Result<Loaned> {
-        let placement = Placement::Packed { alignment };
+        self.lend_as(bytes, Placement::Packed { alignment }, to, effort, true)
+    }
+
+    /// As [`lend`](Self::lend), for a block that a user gets unwritten. A tool reports reads of what is never set.
+    pub fn lend_blank(
+        self: &Arc<Self>,
+        bytes: u64,
+        alignment: u64,
+        to: Option<&Timeline>,
+        effort: Effort,
+    ) -> Result<Loaned> {
+        self.lend_as(bytes, Placement::Packed { alignment }, to, effort, false)
+    }
+
+    fn lend_as(
+        self: &Arc<Self>,
+        bytes: u64,
+        placement: Placement,
+        to: Option<&Timeline>,
+        effort: Effort,
+        is_initialised: bool,
+    ) -> Result<Loaned> {
         let reused = to.and_then(|timeline| {
             let (id, size, retiring) =
                 (timeline.id, self.size_for(bytes, placement), &mut self.inventory.lock().retiring);
             let (&key, _) = retiring.range((id, size, 0)..=(id, size, u64::MAX)).next_back()?;
             retiring.remove(&key)
         });
-        let (block, uses) = match reused {
-            Some((mut block, uses)) => {
-                self.describe(&mut block, bytes, placement);
-                (block, uses)
-            }
-            None => (self.take(bytes, placement, effort)?, Vec::new()),
+        let (mut block, uses) = match reused {
+            Some(reused) => reused,
+            None => (self.take_undescribed(bytes, placement, effort)?, Vec::new()),
         };
+        self.describe(&mut block, bytes, placement, is_initialised);
         Ok(Loaned { store: Arc::clone(self), block: Some(block), uses })
     }
 
@@ -142,9 +168,7 @@ impl Store {
     }
 
     #[inline]
-    fn describe(&self, block: &mut Block, bytes: u64, placement: Placement) {
-        // The runtime writes every other block before a user gets it.
-        let is_initialised = placement != Placement::Apart || !self.kind.is_vram();
+    fn describe(&self, block: &mut Block, bytes: u64, placement: Placement, is_initialised: bool) {
         block.publish(bytes, !placement.is_packed(), is_initialised);
         if matches!(block.origin, Origin::Whole { .. })
             && std::mem::replace(&mut block.described_bytes, bytes) != bytes
@@ -440,6 +464,15 @@ impl Loaned {
 
     pub fn block_mut(&mut self) -> &mut Block {
         self.block.as_mut().expect("it is there until the drop")
+    }
+
+    /// Moves the block and its uses into the result. This one may then only be dropped.
+    pub fn take(&mut self) -> Self {
+        Self {
+            store: Arc::clone(&self.store),
+            block: self.block.take(),
+            uses: std::mem::take(&mut self.uses),
+        }
     }
 
     /// The block, which then does not go back.

@@ -83,9 +83,7 @@ fn serves(kind: &ChannelKind, needs: &Needs, is_sdma: bool) -> bool {
         ChannelKind::Sdma => is_sdma,
         ChannelKind::Aql(setup) => {
             let wanted = &needs.setup;
-            !is_sdma
-                && (setup.priority, &setup.mask) == (wanted.priority, &wanted.mask)
-                && setup.profiling >= wanted.profiling
+            !is_sdma && (setup.priority, &setup.mask) == (wanted.priority, &wanted.mask)
         }
     }
 }

@@ -51,7 +51,10 @@ impl Producer {
 
     /// Blocks until all its work is over.
     pub fn finish(self) -> Result<()> {
-        self.0.wait(self.flush(), None)
+        // The caller takes its return to mean that its memory is no longer in use, so nothing interrupts it.
+        let last = self.flush();
+        self.0.block(last, None);
+        self.0.poll(last).map(drop)
     }
 
     /// Does all that may block or be refused before a submission is accepted: it gets a queue if that is easy, sets
@@ -74,7 +77,7 @@ impl Producer {
             } else if let Some(oldest) = agenda.must_complete_before(submission) {
                 agenda.lend();
                 drop(schedule);
-                timeline.block(oldest, None);
+                timeline.block_or_stop(oldest, None)?;
             } else {
                 schedule.runnable.push(timeline.id);
                 return Ok(schedule);

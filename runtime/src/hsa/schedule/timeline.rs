@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::handoff::Handoff;
 use super::{Sleeper, Station};
 use crate::base::sync::{Lock, Rank};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, interrupt};
 use crate::driver::Vm;
 use crate::hsa::channel::{Channel, Progress};
 use crate::hsa::queue::QueueSetup;
@@ -154,20 +154,40 @@ impl Timeline {
 
     /// Blocks until a submission that has been accepted [is over](Self::is_over), or the timeout passes.
     pub fn block(self: &Arc<Self>, sequence: u64, timeout: Option<Duration>) {
+        _ = self.sleep_until_over(sequence, timeout, false);
+    }
+
+    /// As [`block`](Self::block), for a caller who can give up if the program interrupts it.
+    pub fn block_or_stop(self: &Arc<Self>, sequence: u64, timeout: Option<Duration>) -> Result<()> {
+        self.sleep_until_over(sequence, timeout, true)
+    }
+
+    fn sleep_until_over(
+        self: &Arc<Self>,
+        sequence: u64,
+        timeout: Option<Duration>,
+        may_stop: bool,
+    ) -> Result<()> {
         if self.is_over(sequence) {
-            return;
+            return Ok(());
         }
         let start = Instant::now();
         if spin(start, timeout, || self.is_over(sequence).then_some(())).is_some() {
-            return;
+            return Ok(());
         }
         let scheduler = &self.station.scheduler;
         let key = scheduler.lock().watch(&self.at(sequence), Sleeper::Thread(std::thread::current()));
-        while !self.is_over(sequence) {
-            let Some(left) = time_left(start, timeout) else {
-                return scheduler.unwatch(self, (sequence, key));
+        loop {
+            // It asks before it looks, since the program's answer may use up this thread's wake-up.
+            let permission = if may_stop { interrupt::check() } else { Ok(()) };
+            if permission.is_ok() && self.is_over(sequence) {
+                return Ok(());
+            }
+            let Some(left) = time_left(start, timeout).filter(|_| permission.is_ok()) else {
+                scheduler.unwatch(self, (sequence, key));
+                return permission;
             };
-            std::thread::park_timeout(left);
+            std::thread::park_timeout(left.min(interrupt::longest_sleep()));
         }
     }
 
@@ -181,7 +201,7 @@ impl Timeline {
     }
 
     pub fn wait(self: &Arc<Self>, sequence: u64, timeout: Option<Duration>) -> Result<()> {
-        self.block(sequence, timeout);
+        self.block_or_stop(sequence, timeout)?;
         if self.poll(sequence)? {
             return Ok(());
         }

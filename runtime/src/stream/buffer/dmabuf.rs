@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::sealed::Located;
-use super::{Access, Buffer, Exposure, Lease, byte_size};
+use super::{Access, Buffer, Lease, byte_size};
 use crate::base::Result;
 use crate::driver::{Allocation, Effort};
 use crate::hsa::heap::{Block, MemoryKind, Placement};
@@ -21,7 +21,8 @@ impl<T: Pod> Buffer<T> {
     pub fn export(&mut self) -> Result<OwnedFd> {
         let (resource, source) = (self.lease.get()?, self.region());
         resource.wait(Access::ReadWrite)?;
-        if !resource.is(Exposure::External) {
+        let allocation = resource.allocation();
+        if resource.is_part() || !(allocation.was_exported() || allocation.is_imported) {
             let block = resource.context.heap(MemoryKind::VRAM).take(
                 source.bytes,
                 Placement::Alone,

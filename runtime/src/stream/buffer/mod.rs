@@ -1,7 +1,10 @@
 //! Typed GPU memory.
 
+mod backing;
 mod dmabuf;
+mod foreign;
 mod growable;
+mod parts;
 mod pinned;
 mod resource;
 mod usage;
@@ -9,14 +12,15 @@ mod view;
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
 pub use self::growable::{Growable, InPlace};
+pub use self::parts::{CastError, FixedPlace};
 pub(crate) use self::resource::{Exposure, Lease, OwnedRegion, Region};
 use self::usage::Usage;
-pub use self::view::{View, ViewMut};
+pub(crate) use self::view::resolve;
+pub use self::view::{InOut, View, ViewMut};
 use crate::base::{Result, invalid};
 
 /// What a kernel does with a buffer. Work that writes is ordered after all earlier uses, and work
@@ -95,14 +99,10 @@ impl<T: Pod, Place> Buffer<T, Place> {
         self.address
     }
 
-    /// Some of its elements, to read.
-    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
-        View::of(self, range)
-    }
-
-    /// Some of its elements, to write.
-    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
-        ViewMut::of(self, range)
+    /// Blocks until the submitted work that conflicts with a use has finished: its writers for a read, and else all its
+    /// users. It fails if a writer did.
+    pub fn wait(&self, access: Access) -> Result<()> {
+        self.lease.get()?.wait(access)
     }
 }
 
@@ -121,12 +121,22 @@ pub(crate) mod sealed {
 }
 
 /// A buffer or a view of one, which the GPU may read.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not memory that a GPU can use",
+    label = "not a buffer or a view of one",
+    note = "`Stream::upload` makes a buffer of a slice, and `Stream::write` and `read` copy from and to one"
+)]
 pub trait Memory: sealed::Located {
     /// The type of its elements.
     type Element: Pod;
 }
 
 /// A buffer or a view of one, which the GPU may write through a `&mut` borrow.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not memory that a GPU can write",
+    label = "not a buffer or a `ViewMut`",
+    note = "`slice_mut` gives a view that can be written, and `Stream::read` copies into a slice"
+)]
 pub trait MemoryMut: Memory {}
 
 impl<T: Pod, Place> sealed::Located for Buffer<T, Place> {

@@ -57,12 +57,13 @@ impl<T: Pod> Pinned<T> {
     }
 
     /// Waits for all the work that uses it, submitting any open batch, and gives back the vector that was
-    /// registered. Any other buffer is copied into a new one, as is one that an argument list or a graph still holds.
-    /// It fails only if work that writes it did.
+    /// registered. Any other buffer is copied into a new one, as is one that was split or cast, or that an argument list
+    /// or a graph still holds. It fails only if work that writes it did.
     pub fn into_vec(self) -> Result<Vec<T>> {
         let resource = self.lease.get()?;
         resource.finish_uses()?;
-        let is_free = resource.allocation().owner.lock().is_some()
+        let is_free = !resource.is_part()
+            && resource.allocation().owner.lock().as_ref().is_some_and(|owner| owner.is::<Vec<T>>())
             && resource.usage.uses().iter().all(|each| each.is_settled());
         let Self { lease, host_address, len, .. } = self;
         // SAFETY: as in `read`. Wherever this is called, the elements are still leased or have been leaked.
@@ -71,8 +72,8 @@ impl<T: Pod> Pinned<T> {
             Ok(resource) => resource?.into_memory(),
             Err(_still_leased) => return Ok(copy()),
         };
-        let allocation =
-            Arc::into_inner(memory.into_block().allocation).expect("a vector's allocation is its own");
+        let block = memory.expect("it is no part").into_block();
+        let allocation = Arc::into_inner(block.allocation).expect("a vector's allocation is its own");
         Ok(allocation
             .into_owner()
             .map_or_else(copy, |owner| *owner.downcast().expect("it was registered as this type")))

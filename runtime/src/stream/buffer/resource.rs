@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use kfd_sys::Errno;
 use kfd_sys::aql::Scope;
 
+use super::backing::Backing;
 use super::{Access, Usage};
-use crate::base::sync::Lock;
+use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, LeakInChild, Result, invalid};
 use crate::driver::{Allocation, Effort, Vm};
 use crate::hsa::heap::{Block, Loaned, MemoryKind};
@@ -31,7 +32,7 @@ pub(crate) struct Resource {
     is_cached: AtomicBool,
     /// The last write-back that was made for its sake.
     write_back: Lock<Option<Point>>,
-    memory: Loaned,
+    memory: Backing,
     pub context: Arc<DeviceContext>,
 }
 
@@ -42,6 +43,11 @@ impl Resource {
 
     pub fn allocation(&self) -> &Allocation {
         &self.block().allocation
+    }
+
+    /// Whether other resources have parts of its block.
+    pub fn is_part(&self) -> bool {
+        matches!(self.memory, Backing::Shared(_))
     }
 
     #[inline(always)]
@@ -84,7 +90,7 @@ impl Resource {
             return Ok(true);
         }
         owner.check()?;
-        if !allocation.is_mapped_on(user) && !user.is_linked_to(owner)? {
+        if allocation.is_alias() || !allocation.is_mapped_on(user) && !user.is_linked_to(owner)? {
             return Ok(false);
         }
         match allocation.map_on(user) {
@@ -103,7 +109,7 @@ impl Resource {
             return Err(Error::Unsubmitted);
         }
         conflicts.iter().try_for_each(|Dependency { point: Point { timeline, sequence }, is_needed }| {
-            timeline.block(*sequence, None);
+            timeline.block_or_stop(*sequence, None)?;
             if *is_needed { timeline.poll(*sequence).map(drop) } else { Ok(()) }
         })
     }
@@ -131,13 +137,11 @@ impl Resource {
         }
     }
 
-    /// The memory, which goes back to its heap once it has been dropped and its uses are over.
-    pub fn into_memory(self) -> (Loaned, Arc<DeviceContext>) {
-        let Self { usage, is_cached, write_back, mut memory, context, .. } = self;
+    /// The memory, which goes back to its heap once it has been dropped and its uses are over. A part gives none.
+    pub fn into_memory(self) -> (Option<Loaned>, Arc<DeviceContext>) {
+        let Self { usage, is_cached, write_back, memory, context, .. } = self;
         let is_on_the_way = write_back.lock().as_ref().is_some_and(|point| !point.is_done());
-        memory.block_mut().is_cached = is_cached.into_inner() || is_on_the_way;
-        memory.uses.extend(usage.uses());
-        (memory, context)
+        (memory.release(usage.uses(), is_cached.into_inner() || is_on_the_way), context)
     }
 }
 
@@ -154,9 +158,13 @@ impl Lease {
             exposure: (exposure as u8).into(),
             is_cached: (*is_cached).into(),
             write_back: Lock::default(),
-            memory,
+            memory: Backing::Own(memory),
             context: Arc::clone(context),
         };
+        Self::of(resource)
+    }
+
+    fn of(resource: Resource) -> Self {
         Self(Arc::new(LeakInChild::disposed_by(resource, |resource| drop(resource.into_memory()))))
     }
 
@@ -174,6 +182,41 @@ impl Lease {
             Effort::Waiting,
         )?;
         Ok(Self::new(context, memory))
+    }
+
+    /// As [`allocate`](Self::allocate), for VRAM that any timeline may be the first to use.
+    pub(crate) fn allocate_blank<T>(
+        context: &Arc<DeviceContext>,
+        len: usize,
+        user: &Timeline,
+    ) -> Result<Self> {
+        let (bytes, alignment) = (super::byte_size::<T>(len), align_of::<T>() as u64);
+        let mut memory =
+            context.heap(MemoryKind::VRAM).lend_blank(bytes, alignment, Some(user), Effort::Waiting)?;
+        let earlier = std::mem::take(&mut memory.uses);
+        let lease = Self::new(context, memory);
+        // Whatever uses it first must not overtake the work on the buffer that it was before.
+        earlier.iter().for_each(|point| lease.peek().usage.admit(point, Access::ReadWrite));
+        Ok(lease)
+    }
+
+    /// A resource for another part of its memory, which has had the same uses so far.
+    pub(crate) fn divide(&mut self) -> Result<Self> {
+        let Some(resource) = Arc::get_mut(&mut self.0) else {
+            return Err(invalid!(
+                "an argument list, a graph or a module holds the buffer as a whole; split it before that is made"
+            ));
+        };
+        let Resource { usage, exposure, is_cached, write_back, memory, context } = resource.get_mut()?;
+        let (usage, last_write_back) = (usage.duplicate(), write_back.lock().clone());
+        Ok(Self::of(Resource {
+            usage,
+            exposure: (*exposure.get_mut()).into(),
+            is_cached: (*is_cached.get_mut()).into(),
+            write_back: Lock::new(Rank::Leaf, last_write_back),
+            memory: memory.share(),
+            context: Arc::clone(context),
+        }))
     }
 
     /// Memory that others than this process's streams can reach, and that no heap keeps.

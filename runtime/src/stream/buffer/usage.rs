@@ -42,7 +42,7 @@ struct Latest {
     write: AtomicU64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Record {
     seated: Vec<Arc<Timeline>>,
     /// The one of them that wrote last. No other has a permit to write.
@@ -98,6 +98,21 @@ impl Seat {
 impl Usage {
     pub fn new() -> Self {
         Self { seats: Seat::default(), record: Lock::new(Rank::Usage, Record::default()) }
+    }
+
+    /// A record of the same uses and permits, for a caller who keeps everybody else from adding any.
+    pub fn duplicate(&self) -> Self {
+        let (record, seats) = (self.record.lock().clone(), Seat::default());
+        for user in &record.seated {
+            let (seat, copy) = (self.seat_of(user), seats.take_vacant(user.id));
+            let pairs = [
+                (&seat.holder, &copy.holder),
+                (&seat.latest.any, &copy.latest.any),
+                (&seat.latest.write, &copy.latest.write),
+            ];
+            pairs.iter().for_each(|(from, to)| to.store(from.load(Ordering::Relaxed), Ordering::Relaxed));
+        }
+        Self { seats, record: Lock::new(Rank::Usage, record) }
     }
 
     /// Whether a use by the timeline with this id has nothing to wait for.

@@ -10,7 +10,7 @@ use crate::base::{LaunchError, Result};
 use crate::stream::buffer::{Access, Memory, OwnedRegion};
 use crate::stream::module::Kernel;
 
-/// The arguments of one kernel, from [`Kernel::args`]. Each setter checks its argument against the metadata.
+/// The arguments of one kernel, from [`Kernel::args`]. Each setter checks its argument as [`Kernel::typed`] does.
 /// The list can be launched many times and changed in between, and it keeps its buffers alive.
 #[derive(Clone)]
 pub struct Args {
@@ -45,20 +45,20 @@ impl Kernel {
 impl Args {
     /// Sets a scalar, vector or struct from its bytes, which are copied.
     pub fn bytes(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
-        self.set(index, Shape(ParameterKind::Value, bytes.len()), Value::Bytes(bytes))
+        self.set(index, Shape::untyped(ParameterKind::Value, bytes.len()), Value::Bytes(bytes))
     }
 
     /// Sets a scalar, vector or struct.
     pub fn value<T: Pod>(&mut self, index: usize, value: T) -> Result<()> {
-        self.bytes(index, bytemuck::bytes_of(&value))
+        self.set(index, Shape::value::<T>(), Value::Bytes(bytemuck::bytes_of(&value)))
     }
 
     /// Sets a pointer to `offset` bytes into a buffer or view. The buffer is kept alive, and launches are
     /// ordered with its other uses.
-    pub fn buffer(
+    pub fn buffer<M: Memory>(
         &mut self,
         index: usize,
-        memory: &impl Memory,
+        memory: &M,
         offset: usize,
         access: Access,
     ) -> Result<()> {
@@ -70,7 +70,11 @@ impl Args {
                 size: region.bytes,
             }));
         }
-        self.set(index, Shape::POINTER, Value::Memory(region.part(offset, region.bytes - offset)))?;
+        self.set(
+            index,
+            Shape::pointer::<M::Element>(access),
+            Value::Memory(region.part(offset, region.bytes - offset)),
+        )?;
         if let Slot::Memory(_, before) = &mut self.slots[index] {
             *before = offset;
         }
@@ -79,7 +83,7 @@ impl Args {
 
     /// Sets a pointer that is not tracked, such as null. The caller answers for the memory there.
     pub fn address(&mut self, index: usize, address: u64) -> Result<()> {
-        self.set(index, Shape::POINTER, Value::Address(address))
+        self.set(index, Shape::ADDRESS, Value::Address(address))
     }
 
     /// Sets OpenCL's `local` pointer to this many bytes of LDS.
@@ -114,7 +118,7 @@ impl Args {
         let count =
             || LaunchError::ArgumentCount { expected: self.slots.len(), given: index.saturating_add(1) };
         let checked =
-            self.kernel.params().get(index).ok_or_else(count).and_then(|each| shape.check(index, each));
+            self.kernel.params().get(index).ok_or_else(count).and_then(|_| shape.check(&self.kernel, index));
         checked.map_err(|problem| self.kernel.refuse(problem))?;
         self.store(index, value);
         Ok(())
@@ -164,6 +168,10 @@ impl Payload for Args {
     #[inline]
     fn indirect(&self) -> &[OwnedRegion] {
         &self.indirect
+    }
+
+    fn to_args(&self, _: &Kernel) -> Args {
+        self.clone()
     }
 
     fn bytes_before(&self, index: usize) -> u64 {

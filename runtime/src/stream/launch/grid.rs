@@ -2,32 +2,40 @@
 
 use crate::base::{Result, invalid};
 
-/// A size along one, two or three axes: a `u32` or an array of them.
+/// A size along one, two or three axes: an integer, or an array of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
-    sizes: [u32; 3],
+    sizes: [i128; 3],
     dimensions: u16,
 }
 
-impl From<u32> for Extent {
-    #[inline]
-    fn from(x: u32) -> Self {
-        [x].into()
-    }
-}
-
-impl<const N: usize> From<[u32; N]> for Extent {
-    #[inline]
-    fn from(sizes: [u32; N]) -> Self {
-        const { assert!(N >= 1 && N <= 3, "a grid has one to three axes") };
-        Self {
-            sizes: std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1)),
-            dimensions: N as u16,
+macro_rules! extents {
+    ($($integer:ty)*) => {$(
+        impl From<$integer> for Extent {
+            #[inline]
+            fn from(x: $integer) -> Self {
+                [x].into()
+            }
         }
-    }
+
+        impl<const N: usize> From<[$integer; N]> for Extent {
+            #[inline]
+            fn from(sizes: [$integer; N]) -> Self {
+                const { assert!(N >= 1 && N <= 3, "a grid has one to three axes") };
+                Self {
+                    sizes: std::array::from_fn(|axis| sizes.get(axis).map_or(1, |&size| size as i128)),
+                    dimensions: N as u16,
+                }
+            }
+        }
+    )*};
 }
 
-/// How many work-items a launch has and how they are grouped. No axis is 0, and each fits 32 bits.
+// A literal with no suffix is an `i32`.
+extents!(u32 usize u64 i32 i64);
+
+/// How many work-items a launch has and how they are grouped. Each axis fits 32 bits. If one is 0 the grid is empty,
+/// and its launch is checked and runs nothing.
 ///
 /// HSA and OpenCL count work-items and HIP counts groups, so each constructor says which it takes.
 /// ```
@@ -48,6 +56,7 @@ pub struct Grid {
     pub(crate) remainder: [u16; 3],
     pub(crate) dimensions: u16,
     pub(crate) has_partial_group: bool,
+    is_empty: bool,
     /// The work-items of a whole group.
     pub(crate) group_items: u64,
     pub(crate) dynamic_lds: u32,
@@ -66,13 +75,13 @@ impl Grid {
     /// This many whole groups, as HIP and CUDA count.
     #[inline]
     pub fn groups(groups: impl Into<Extent>, group_size: impl Into<Extent>) -> Result<Self> {
-        Self::new(groups.into(), group_size.into(), |groups, size| groups * size)
+        Self::new(groups.into(), group_size.into(), u64::saturating_mul)
     }
 
     /// The fewest whole groups that have this many work-items. The kernel must pass over the extra ones.
     #[inline]
     pub fn covering(items: impl Into<Extent>, group_size: impl Into<Extent>) -> Result<Self> {
-        Self::new(items.into(), group_size.into(), u64::next_multiple_of)
+        Self::new(items.into(), group_size.into(), |items, size| items.div_ceil(size).saturating_mul(size))
     }
 
     #[inline]
@@ -84,6 +93,7 @@ impl Grid {
             remainder: [0; 3],
             dimensions: count.dimensions.max(group.dimensions),
             has_partial_group: false,
+            is_empty: false,
             group_items: 1,
             dynamic_lds: 0,
             stack: None,
@@ -91,15 +101,15 @@ impl Grid {
         };
         for (axis, name) in ['x', 'y', 'z'].into_iter().enumerate() {
             let (count, size) = (count.sizes[axis], group.sizes[axis]);
-            if count == 0 {
-                return Err(invalid!("the grid is 0 along {name}; skip a launch that has nothing to do"));
-            }
+            let Ok(count) = u64::try_from(count) else {
+                return Err(invalid!("the grid is {count} along {name}; a size cannot be negative"));
+            };
             let Ok(short_size @ 1..) = u16::try_from(size) else {
                 return Err(invalid!(
                     "the group size is {size} along {name}; a group has 1 to 1024 work-items"
                 ));
             };
-            let items = items_of(count.into(), size.into());
+            let (items, size) = (items_of(count, short_size.into()), u32::from(short_size));
             let Ok(items) = u32::try_from(items) else {
                 return Err(invalid!(
                     "the grid has {items} work-items along {name}, and the most is {}; use another axis or \
@@ -109,6 +119,7 @@ impl Grid {
             };
             (grid.items[axis], grid.group[axis]) = (items, short_size);
             grid.group_items *= u64::from(size);
+            grid.is_empty |= items == 0;
             grid.has_partial_group |= items % size != 0;
             (grid.whole_groups[axis], grid.remainder[axis]) = (items / size, (items % size) as u16);
         }
@@ -133,6 +144,12 @@ impl Grid {
     #[must_use]
     pub fn offset(self, offset: [u32; 3]) -> Self {
         Self { offset, ..self }
+    }
+
+    /// Whether it has no work-items.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
     }
 
     /// The work-items along each axis.
@@ -160,7 +177,10 @@ mod tests {
     #[test]
     fn impossible_grids_are_refused_with_their_numbers() {
         for (grid, expected) in [
-            (Grid::items([4, 0], 4), "the grid is 0 along y"),
+            (Grid::items([4, -1], 4), "the grid is -1 along y"),
+            (Grid::items(1usize << 32, 4), "4294967296 work-items along x"),
+            (Grid::covering(u64::MAX, 4), "work-items along x"),
+            (Grid::groups(usize::MAX, 4), "work-items along x"),
             (Grid::covering(4, 0), "the group size is 0 along x"),
             (Grid::items(4, 65537), "the group size is 65537 along x"),
             (Grid::groups(1 << 24, 256), "4294967296 work-items along x"),

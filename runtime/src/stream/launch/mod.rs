@@ -4,15 +4,16 @@ mod dynamic;
 mod grid;
 mod prepare;
 mod publish;
+mod shape;
 mod typed;
-
-use aqlrt_loader::{Parameter, ParameterKind};
 
 pub use self::dynamic::Args;
 pub use self::grid::{Extent, Grid};
 pub(crate) use self::prepare::Checked;
+use self::shape::Shape;
+pub use self::shape::stands_for;
 pub(crate) use self::typed::Typed;
-pub use self::typed::{Address, Argument, Arguments, In, Local, Out, Param, Signature, TypedKernel};
+pub use self::typed::{Address, Argument, Arguments, In, Local, Null, Out, Param, Signature, TypedKernel};
 use super::buffer::{OwnedRegion, Region};
 use super::module::Kernel;
 use crate::base::LaunchError;
@@ -42,6 +43,13 @@ pub(crate) trait Payload {
     /// Whether the kernel may touch memory that is not listed.
     fn is_untracked(&self) -> bool;
 
+    /// The same arguments in a list that keeps their buffers.
+    fn to_args(&self, kernel: &Kernel) -> Args {
+        let mut args = kernel.args();
+        self.each(|index, value| args.store(index, value));
+        args
+    }
+
     /// How far into its buffer or view an argument points.
     fn bytes_before(&self, _index: usize) -> u64 {
         0
@@ -61,34 +69,5 @@ pub(crate) trait Payload {
         for region in self.indirect() {
             visit(region.borrow());
         }
-    }
-}
-
-/// How an argument is passed, and its size.
-#[derive(Clone, Copy)]
-pub struct Shape(ParameterKind, usize);
-
-impl Shape {
-    const POINTER: Self = Self(ParameterKind::Buffer, 8);
-    const LOCAL: Self = Self(ParameterKind::DynamicLds, 4);
-
-    fn check(self, index: usize, parameter: &Parameter) -> Result<(), LaunchError> {
-        let describe = |kind| match kind {
-            ParameterKind::Value => "a value",
-            ParameterKind::Buffer => "a pointer",
-            ParameterKind::DynamicLds => "a pointer to LDS",
-            _ => "an image, sampler, pipe or queue, which aqlrt does not provide",
-        };
-        if self.0 != parameter.kind() {
-            return Err(LaunchError::ArgumentKind {
-                index,
-                expected: describe(parameter.kind()),
-                given: describe(self.0),
-            });
-        }
-        if self.1 != parameter.size() {
-            return Err(LaunchError::ArgumentSize { index, expected: parameter.size(), given: self.1 });
-        }
-        Ok(())
     }
 }

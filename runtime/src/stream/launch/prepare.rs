@@ -65,7 +65,7 @@ impl Kernel {
         if items > u64::from(limit) {
             return refuse(LaunchError::GroupTooLarge { size: size(), items, limit });
         }
-        if grid.has_partial_group && info.needs_uniform_groups() {
+        if grid.has_partial_group && !grid.is_empty() && info.needs_uniform_groups() {
             return refuse(LaunchError::PartialGroup { items: grid.items, size: size() });
         }
 
@@ -190,6 +190,9 @@ impl Queue {
     ) -> Result<Packet> {
         let queue = self.hardware()?;
         let launch = kernel.check(&queue.vm, &grid, args)?;
+        if grid.is_empty() {
+            return Err(invalid!("{}: no packet has an empty grid; submit nothing", kernel.display_name()));
+        }
         if kernel.prints_to_buffer() {
             return Err(
                 kernel.refuse(LaunchError::MissingService("a printf buffer (only streams have them)"))

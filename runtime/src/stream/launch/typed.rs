@@ -4,19 +4,21 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use aqlrt_loader::ParameterKind;
 use bytemuck::Pod;
 
 use super::{Args, Payload, Shape, Value};
 use crate::base::{LaunchError, Result};
-use crate::stream::buffer::{Access, Memory, MemoryMut, OwnedRegion};
+use crate::stream::buffer::sealed::Located;
+use crate::stream::buffer::{Access, InOut, Memory, MemoryMut, OwnedRegion};
 use crate::stream::module::Kernel;
 
-/// A pointer parameter that the kernel only reads through. It takes `&buffer` or `&view`.
+/// A pointer parameter that the kernel only reads through. It takes `&buffer`, `&view`, an [`InOut`], an
+/// `Option` of those, or [`Null`].
 #[derive(Debug)]
 pub struct In<T>(PhantomData<fn() -> T>);
 
-/// A pointer parameter that the kernel may read and write through. It takes `&mut buffer` or `&mut view`:
+/// A pointer parameter that the kernel may read and write through. It takes `&mut buffer`, `&mut view`, an
+/// [`InOut`], an `Option` of those, or [`Null`]. A shared borrow will not do:
 /// ```compile_fail,E0277
 /// use aqlrt::{Buffer, Grid, Out, Stream, TypedKernel};
 ///
@@ -37,62 +39,92 @@ pub struct Address(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Local(pub u32);
 
-mod sealed {
-    use super::{Shape, Value};
+/// A null pointer, as the argument for an [`In`] or an [`Out`]. A bare `None` would lack a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Null;
 
-    pub trait Param {
-        const SHAPE: Shape;
-    }
-
-    pub trait Signature {
-        const SHAPES: &[Shape];
-    }
-
-    pub trait Argument<P> {
-        fn value(&self) -> Value<'_>;
-    }
-
-    pub trait Arguments<S> {
-        fn each(&self, visit: impl FnMut(usize, Value<'_>));
-    }
-}
+// The items of these traits have types that no other crate can name, so none can implement them.
 
 /// The type of a kernel's parameter: [`In`], [`Out`], [`Address`], [`Local`], or any [`Pod`] scalar, array or
 /// struct that is passed by value. A three-element vector takes the room of four.
-pub trait Param: sealed::Param {}
-impl<P: sealed::Param> Param for P {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the type of a kernel's parameter",
+    note = "a pointer is `In<T>` or `Out<T>`, and a value is a `bytemuck::Pod` type; a `bool` is a `u8`"
+)]
+pub trait Param {
+    #[doc(hidden)]
+    const SHAPE: Shape;
+}
 
 /// A tuple of up to 24 [`Param`]s.
-pub trait Signature: sealed::Signature {}
-impl<S: sealed::Signature> Signature for S {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a kernel's signature",
+    note = "write a tuple of up to 24 parameters, such as `(In<f32>, Out<f32>, u32)` or `(Out<f32>,)`"
+)]
+pub trait Signature {
+    #[doc(hidden)]
+    const SHAPES: &[Shape];
+}
 
 /// What can be passed for the parameter `P`.
-pub trait Argument<P>: sealed::Argument<P> {}
-impl<P, A: sealed::Argument<P>> Argument<P> for A {}
+pub trait Argument<P> {
+    #[doc(hidden)]
+    fn value(&self) -> Value<'_>;
+}
+
+/// An [`Argument`] at a position, which the compiler's message can then give.
+#[diagnostic::on_unimplemented(
+    message = "argument {INDEX} of the launch is `{Self}`, and the kernel takes `{P}`",
+    label = "expected `{P}`",
+    note = "`In<T>` takes `&buffer`, `Out<T>` takes `&mut buffer`, and a value takes exactly its own type"
+)]
+pub trait ArgumentAt<P, const INDEX: usize> {
+    fn value_at(&self) -> Value<'_>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<P, A: Argument<P>, const INDEX: usize> ArgumentAt<P, INDEX> for A {
+    #[inline(always)]
+    fn value_at(&self) -> Value<'_> {
+        self.value()
+    }
+}
 
 /// A tuple with an [`Argument`] for each parameter of the signature `S`.
-pub trait Arguments<S>: sealed::Arguments<S> {}
-impl<S, A: sealed::Arguments<S>> Arguments<S> for A {}
+#[diagnostic::on_unimplemented(
+    message = "the kernel takes the arguments `{S}`",
+    label = "expected a tuple with one argument for each of those",
+    note = "a tuple of one is written `(x,)`"
+)]
+pub trait Arguments<S>: TupleFor<S> {}
+
+// With this one implementation, the compiler does not list those of all tuples under a wrong argument.
+impl<S, A: TupleFor<S>> Arguments<S> for A {}
+
+pub trait TupleFor<S> {
+    fn each(&self, visit: impl FnMut(usize, Value<'_>));
+}
 
 macro_rules! params {
     ($([$($generics:tt)*] $param:ty = $shape:expr;)*) => {
-        $(impl<$($generics)*> sealed::Param for $param {
+        $(#[diagnostic::do_not_recommend]
+        impl<$($generics)*> Param for $param {
             const SHAPE: Shape = $shape;
         })*
     };
 }
 
 params! {
-    [T: Pod] T = Shape(ParameterKind::Value, size_of::<T>());
-    [T: Pod] In<T> = Shape::POINTER;
-    [T: Pod] Out<T> = Shape::POINTER;
-    [] Address = Shape::POINTER;
+    [T: Pod] T = Shape::value::<T>();
+    [T: Pod] In<T> = Shape::pointer::<T>(Access::Read);
+    [T: Pod] Out<T> = Shape::pointer::<T>(Access::ReadWrite);
+    [] Address = Shape::ADDRESS;
     [] Local = Shape::LOCAL;
 }
 
 macro_rules! arguments {
     ($([$($generics:tt)*] $argument:ty as $param:ty = |$this:ident| $value:expr;)*) => {
-        $(impl<$($generics)*> sealed::Argument<$param> for $argument {
+        $(impl<$($generics)*> Argument<$param> for $argument {
             #[inline]
             fn value(&self) -> Value<'_> {
                 let $this = self;
@@ -106,21 +138,27 @@ arguments! {
     [T: Pod] T as T = |value| Value::Bytes(bytemuck::bytes_of(value));
     [T, M: Memory<Element = T>] &M as In<T> = |memory| Value::Memory(memory.region());
     [T, M: MemoryMut<Element = T>] &mut M as Out<T> = |memory| Value::Memory(memory.region().with(Access::ReadWrite));
+    [T] InOut<'_, T> as In<T> = |memory| Value::Memory(memory.0.region());
+    [T] InOut<'_, T> as Out<T> = |memory| Value::Memory(memory.0.region().with(Access::ReadWrite));
+    [T] Null as In<T> = |_null| Value::Address(0);
+    [T] Null as Out<T> = |_null| Value::Address(0);
+    [T, A: Argument<In<T>>] Option<A> as In<T> = |maybe| maybe.as_ref().map_or(Value::Address(0), A::value);
+    [T, A: Argument<Out<T>>] Option<A> as Out<T> = |maybe| maybe.as_ref().map_or(Value::Address(0), A::value);
     [] Address as Address = |address| Value::Address(address.0);
     [] Local as Local = |local| Value::Local(local.0);
 }
 
 macro_rules! tuples {
     ([$($index:tt $param:ident $argument:ident)*] $($next:tt $next_param:ident $next_argument:ident $($rest:tt)*)?) => {
-        impl<$($param: Param),*> sealed::Signature for ($($param,)*) {
+        impl<$($param: Param),*> Signature for ($($param,)*) {
             const SHAPES: &[Shape] = &[$($param::SHAPE),*];
         }
 
-        impl<$($param, $argument: Argument<$param>),*> sealed::Arguments<($($param,)*)> for ($($argument,)*) {
+        impl<$($param, $argument: ArgumentAt<$param, $index>),*> TupleFor<($($param,)*)> for ($($argument,)*) {
             #[inline(always)]
             #[allow(unused_mut, unused_variables)]
             fn each(&self, mut visit: impl FnMut(usize, Value<'_>)) {
-                $(visit($index, self.$index.value());)*
+                $(visit($index, self.$index.value_at());)*
             }
         }
 
@@ -165,7 +203,7 @@ impl<S, A: Arguments<S>> Payload for Typed<'_, S, A> {
     #[inline]
     fn is_untracked(&self) -> bool {
         let mut untracked = false;
-        self.each(|_, value| untracked |= matches!(value, Value::Address(_)));
+        self.each(|_, value| untracked |= matches!(value, Value::Address(1..)));
         untracked
     }
 }
@@ -177,16 +215,18 @@ pub struct TypedKernel<S> {
 }
 
 impl Kernel {
-    /// Checks a signature such as `(In<f32>, Out<f32>, u32)` against the metadata, once: the number of
-    /// parameters, their sizes, and which are pointers. The metadata cannot tell `f32` from `u32`.
+    /// Checks a signature such as `(In<f32>, Out<f32>, u32)`, once: the number of parameters, their sizes, and which are
+    /// pointers. Where the file [declares](Self::declarations) a type, the signature's must [stand for](crate::stands_for)
+    /// it. [`In`] is refused for a pointer that the file shows to be written.
     pub fn typed<S: Signature>(&self) -> Result<TypedKernel<S>> {
         let (expected, given) = (self.params().len(), S::SHAPES.len());
         if expected != given {
             return Err(self.refuse(LaunchError::ArgumentCount { expected, given }));
         }
-        for (index, (shape, parameter)) in S::SHAPES.iter().zip(self.params()).enumerate() {
-            shape.check(index, parameter).map_err(|problem| self.refuse(problem))?;
-        }
+        let checked = S::SHAPES.iter().enumerate().try_for_each(|(index, shape)| shape.check(self, index));
+        checked
+            .and_then(|()| Shape::check_for_output(S::SHAPES, self))
+            .map_err(|problem| self.refuse(problem))?;
         Ok(TypedKernel { kernel: self.clone(), signature: PhantomData })
     }
 }
@@ -194,9 +234,7 @@ impl Kernel {
 impl<S> TypedKernel<S> {
     /// Puts a tuple into an argument list that keeps its buffers, as a [`Graph`](crate::Graph) needs.
     pub fn bind(&self, arguments: impl Arguments<S>) -> Args {
-        let mut args = self.args();
-        arguments.each(|index, value| args.store(index, value));
-        args
+        Typed::new(&arguments).to_args(self)
     }
 }
 

@@ -1,9 +1,9 @@
 //! One kernel of a loaded module.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use aqlrt_loader::{HiddenArguments, Parameter};
+use aqlrt_loader::{Declaration, HiddenArguments, Parameter};
 
 use super::Module;
 use crate::base::Result;
@@ -29,6 +29,7 @@ struct Launchable {
     printf: Option<Arc<Printer>>,
     queue_field: Option<usize>,
     is_plain: bool,
+    declarations: OnceLock<Vec<Declaration>>,
     module: Module,
 }
 
@@ -52,6 +53,7 @@ impl Kernel {
                 ..pointers
             },
             printf,
+            declarations: OnceLock::new(),
             module: module.clone(),
         })))
     }
@@ -65,6 +67,12 @@ impl Kernel {
     #[inline]
     pub fn params(&self) -> &[Parameter] {
         self.0.info.kernarg().parameters()
+    }
+
+    /// The name and type of each of those, as far as OpenCL's metadata, a mangled name or debug information gives them.
+    /// The first call for a module reads its debug information.
+    pub fn declarations(&self) -> &[Declaration] {
+        self.0.declarations.get_or_init(|| self.0.module.0.peek().signatures().of(&self.0.info))
     }
 
     /// Its metadata: registers, LDS, scratch, limits on groups and occupancy.

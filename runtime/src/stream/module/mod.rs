@@ -5,9 +5,9 @@ mod variable;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use aqlrt_loader::{CodeObject, Exports, Target};
+use aqlrt_loader::{CodeObject, Exports, Signatures, Target};
 
 pub use self::kernel::Kernel;
 pub use self::variable::Variable;
@@ -33,6 +33,7 @@ struct Loaded {
     target: Target,
     version: u32,
     exports: Arc<Exports>,
+    signatures: Arc<OnceLock<Signatures>>,
     /// The buffers that stand for external variables. Any kernel may write them.
     externals: Vec<OwnedRegion>,
 }
@@ -62,6 +63,12 @@ impl fmt::Debug for Externals {
 }
 
 impl Loaded {
+    fn signatures(&self) -> &Signatures {
+        let names = self.code.peek().block().names.iter();
+        self.signatures
+            .get_or_init(|| Signatures::new(&self.exports, names.flat_map(|names| names.own_files())))
+    }
+
     /// Runs each kernel as one work-item, after every launch of the module.
     fn run_alone<'a>(
         &self,
@@ -81,8 +88,10 @@ impl Loaded {
             return Ok(());
         }
         let mut order = Order::urgent(&self.code.peek().context)?;
-        self.run_alone(&mut order, self.exports.init_kernels())?;
-        order.finish().wait()
+        let outcome =
+            self.run_alone(&mut order, self.exports.init_kernels()).and_then(|()| order.finish().wait());
+        // After an interrupt nobody else could end them.
+        outcome.inspect_err(|_| order.timeline().cancel(Error::Cancelled))
     }
 
     fn destruct(&self) -> Result<()> {
@@ -118,7 +127,7 @@ impl Module {
         unsafe { linked.install(context) }?;
         let Linked { memory, base, target, exports, .. } = linked;
         let (code, externals) = (Lease::new(context, memory), used.into_values().collect());
-        let loaded = Loaded { code, base, target, version, exports, externals };
+        let loaded = Loaded { code, base, target, version, exports, signatures: Arc::default(), externals };
 
         // A module whose constructors failed is forgotten without its destructors.
         loaded.construct()?;

@@ -1,4 +1,4 @@
-//! HIP's hostcall, over which running kernels print. The layouts are those of ROCclr's `HostcallBuffer` and
+//! HIP's hostcall, over which running kernels print and ask for memory. The layouts are those of ROCclr's `HostcallBuffer` and
 //! `MessageHandler`, which the device library shares.
 
 use std::collections::HashMap;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::Console;
 use super::assertions::Assertions;
 use super::format::{Source, Words, format, until_nul};
+use super::heap::Grants;
 use crate::base::Result;
 use crate::driver::{Allocation, Effort, Kind};
 use crate::hsa::signal::SignalSlot;
@@ -24,6 +25,7 @@ const HEADER_SIZE: u64 = 24;
 /// Eight words for each of 64 lanes.
 const PAYLOAD_SIZE: u64 = 4096;
 const SERVICE_PRINTF: u32 = 2;
+const SERVICE_DEVMEM: u32 = 3;
 /// A wave traps as soon as its failed assertion has been answered. So the answer is held back while other waves
 /// report theirs: until none has called for a while, or for a longest time in all.
 const QUIET: Duration = Duration::from_millis(20);
@@ -78,7 +80,8 @@ impl Hostcall {
         let buffer = Arc::new(Exchange { memory, packets, _doorbell: doorbell, stop: false.into() });
         let (served, monitor, console) =
             (Arc::clone(&buffer), Arc::clone(&context.core.monitor), Arc::clone(&context.services.console));
-        spawn("aqlrt-hostcall", move || served.serve(&monitor, &console))?;
+        let grants = Grants::new(context);
+        spawn("aqlrt-hostcall", move || served.serve(&monitor, &console, grants))?;
         Ok(Self { buffer, monitor: Arc::clone(&context.core.monitor) })
     }
 }
@@ -95,7 +98,7 @@ impl Exchange {
         self.memory.atomic(READY_STACK)
     }
 
-    fn serve(self: &Arc<Self>, monitor: &Monitor, console: &Console) {
+    fn serve(self: &Arc<Self>, monitor: &Monitor, console: &Console, mut grants: Grants) {
         let (mut messages, mut held, mut held_since) = (Messages::default(), Vec::new(), None);
         loop {
             let is_stopping = self.stop.load(Ordering::Acquire);
@@ -114,7 +117,7 @@ impl Exchange {
                 if pointer == 0 || index >= self.packets {
                     break;
                 }
-                pointer = self.answer(index, &mut messages, console);
+                pointer = self.answer(index, &mut messages, &mut grants, console);
                 if std::mem::take(&mut messages.has_held) {
                     held.push(index);
                     held_since.get_or_insert_with(Instant::now);
@@ -133,7 +136,7 @@ impl Exchange {
     }
 
     /// Answers each lane of a packet, and returns the next packet's pointer.
-    fn answer(&self, index: u64, messages: &mut Messages, console: &Console) -> u64 {
+    fn answer(&self, index: u64, messages: &mut Messages, grants: &mut Grants, console: &Console) -> u64 {
         let header = HEADERS + index * HEADER_SIZE;
         let [next, lanes] =
             [0, 8].map(|offset| self.memory.atomic::<AtomicU64>(header + offset).load(Ordering::Relaxed));
@@ -141,15 +144,21 @@ impl Exchange {
         let payload = HEADERS + self.packets * HEADER_SIZE + index * PAYLOAD_SIZE;
         for lane in (0..64).filter(|lane| lanes >> lane & 1 != 0) {
             let slot = self.memory.atomics::<AtomicU64>(payload + 64 * lane, 8);
-            let reply = if service == SERVICE_PRINTF {
-                messages.append(std::array::from_fn(|word| slot[word].load(Ordering::Relaxed)), console)
-            } else {
-                console.print(
-                    true,
-                    format!("aqlrt: a kernel asked for hostcall service {service}, which aqlrt lacks\n")
-                        .as_bytes(),
-                );
+            let complain = |problem: String| {
+                console.print(true, format!("aqlrt: a kernel {problem}\n").as_bytes());
                 0
+            };
+            let words: [u64; 8] = std::array::from_fn(|word| slot[word].load(Ordering::Relaxed));
+            let reply = match (service, words) {
+                (SERVICE_PRINTF, words) => messages.append(words, console),
+                (SERVICE_DEVMEM, [0, bytes, ..]) => grants.allocate(bytes),
+                (SERVICE_DEVMEM, [address, ..]) => match grants.free(address) {
+                    true => 0,
+                    false => {
+                        complain(format!("freed {address:#x}, which is not from malloc or was freed before"))
+                    }
+                },
+                _ => complain(format!("asked for hostcall service {service}, which aqlrt lacks")),
             };
             slot[0].store(reply, Ordering::Relaxed);
         }

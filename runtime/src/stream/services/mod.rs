@@ -3,10 +3,11 @@
 mod assertions;
 mod console;
 mod format;
+mod heap;
 mod hostcall;
 mod printf;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use aqlrt_loader::{HiddenArguments, Kernel, Services as Listed};
 use kfd_sys::topology::HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT;
@@ -18,17 +19,31 @@ use super::{DeviceContext, Trace};
 use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, LaunchError, Result};
 use crate::driver::{Tripwire, display_name};
+use crate::hsa::Clock;
+use crate::hsa::heap::Loaned;
 
 /// One GPU's. They last as long as the connection, since kernels may run until that ends.
 pub(crate) struct Services {
     pub console: Arc<Console>,
     pub trace: Option<Arc<Trace>>,
+    pub(super) clock: OnceLock<Arc<Clock>>,
     hostcall: Lock<Option<Hostcall>>,
+    /// The records of the heap that `malloc` uses in all its kernels.
+    heap: Lock<Option<Loaned>>,
 }
 
 impl Services {
     pub fn new(trace: Option<Arc<Trace>>) -> Arc<Self> {
-        Arc::new(Self { console: Console::new(), trace, hostcall: Lock::new(Rank::Hostcall, None) })
+        let (hostcall, heap) = (Lock::new(Rank::Hostcall, None), Lock::new(Rank::Hostcall, None));
+        Arc::new(Self { console: Console::new(), trace, clock: OnceLock::new(), hostcall, heap })
+    }
+}
+
+/// The address of the GPU's heap, which is made on first use.
+fn heap_address(context: &DeviceContext) -> Result<u64> {
+    match &mut *context.services.heap.lock() {
+        Some(records) => Ok(records.block().address),
+        none => Ok(none.insert(heap::make_records(context)?).block().address),
     }
 }
 
@@ -64,7 +79,6 @@ pub(super) fn provide(
         }
     };
     let mut pointers = HiddenArguments {
-        heap: missing(Listed::HEAP, "the device heap (malloc or new)")?,
         multigrid_sync: missing(Listed::MULTIGRID_SYNC, "grid-wide synchronisation (a cooperative launch)")?,
         default_queue: missing(Listed::DEFAULT_QUEUE, "device-side enqueue")?,
         completion_action: missing(Listed::COMPLETION_ACTION, "device-side enqueue")?,
@@ -72,9 +86,12 @@ pub(super) fn provide(
     };
     if vm.host_link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT != 0) {
         pointers.hostcall_buffer =
-            missing(Listed::HOSTCALL, "hostcall (printf or assert) without PCIe atomics")?;
+            missing(Listed::HOSTCALL, "hostcall (printf, assert or malloc) without PCIe atomics")?;
     } else if listed.contains(Listed::HOSTCALL) {
         pointers.hostcall_buffer = Hostcall::address(context)?;
+    }
+    if listed.contains(Listed::HEAP) {
+        pointers.heap = heap_address(context)?;
     }
     let mut printer = None;
     if listed.contains(Listed::PRINTF_BUFFER) {
