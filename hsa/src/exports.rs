@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::agent::{cache::*, info::*, isa::*, *};
 use crate::code::{executable::*, object::*, *};
+use crate::image::{sampler::*, transfer::*, *};
 use crate::memory::{access::*, batch::*, copy::*, file::*, lock::*, pool::*, share::*};
 use crate::memory::{virtual_memory::*, *};
 use crate::tools::intercept::*;
@@ -19,6 +20,10 @@ pub struct Entry(AtomicPtr<()>);
 impl Entry {
     pub const fn new(function: *const ()) -> Self {
         Self(AtomicPtr::new(function.cast_mut()))
+    }
+
+    pub fn get(&self) -> *const () {
+        self.0.load(Ordering::Acquire)
     }
 
     /// # Safety

@@ -15,6 +15,7 @@ mod event;
 mod exports;
 mod fault;
 mod ffi;
+mod image;
 mod memory;
 mod profiling;
 mod queue;

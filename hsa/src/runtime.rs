@@ -11,6 +11,7 @@ use crate::code::Code;
 use crate::environment::Environment;
 use crate::event::{Event, EventHandler};
 use crate::ffi::Handle;
+use crate::image::Images;
 use crate::memory::Memory;
 use crate::profiling::Profiling;
 use crate::queue::AnyQueue;
@@ -31,6 +32,7 @@ pub struct Runtime {
     /// CPUs, then GPUs.
     pub agents: Vec<Agent>,
     pub code: Code,
+    pub images: Images,
     pub memory: Memory,
     pub signal_groups: Table<Vec<Handle>>,
     pub event_handlers: Mutex<Vec<EventHandler>>,
@@ -73,6 +75,7 @@ impl Runtime {
             tools: Tools::new(),
             agents,
             code: Code::new(),
+            images: Images::new(),
             memory: Memory::default(),
             signal_groups: Table::new(Status::INVALID_SIGNAL_GROUP),
             event_handlers: Mutex::default(),

@@ -6,6 +6,7 @@ use nix::time::ClockId;
 
 use crate::code::loader_extension;
 use crate::ffi::{Handle, Out, Value, require};
+use crate::image::image_extension;
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
 
@@ -24,17 +25,13 @@ const HSA_AMD_INTERFACE_VERSION_MINOR: u16 = 15;
 const FIRST_DRIVER_WITH_DMABUF: u32 = 12;
 
 /// The bit set of extensions. As in ROCr it leaves out the loader's, and has the one for time stamps.
-const EXTENSIONS: [u8; 128] = {
+///
+/// Even a GPU without images has their bit, with limits of 0. Without it HIP aligns pitches to 0 bytes, and
+/// `hipMallocPitch` fails.
+pub const EXTENSIONS: [u8; 128] = {
     let mut bits = [0; 128];
+    bits[0] = 1 << HSA_EXTENSION_IMAGES;
     bits[HSA_EXTENSION_AMD_PROFILER as usize / 8] = 1 << (HSA_EXTENSION_AMD_PROFILER % 8);
-    bits
-};
-
-/// A GPU has the bit for images and a limit of 0 images, as in ROCr on GPUs that have none. Without the bit HIP
-/// aligns pitches to 0 bytes, and `hipMallocPitch` fails.
-pub const GPU_EXTENSIONS: [u8; 128] = {
-    let mut bits = EXTENSIONS;
-    bits[0] |= 1 << HSA_EXTENSION_IMAGES;
     bits
 };
 
@@ -68,7 +65,8 @@ extension_names! {
 /// Whether version 1.0 of a known extension is offered.
 fn is_offered(extension: u16, major: u16) -> Result<bool> {
     require(extension_name(extension).is_some())?;
-    Ok(matches!(extension, HSA_EXTENSION_AMD_PROFILER | HSA_EXTENSION_AMD_LOADER) && major == 1)
+    Ok(matches!(extension, HSA_EXTENSION_IMAGES | HSA_EXTENSION_AMD_PROFILER | HSA_EXTENSION_AMD_LOADER)
+        && major == 1)
 }
 
 fn has_xnack(runtime: &Runtime) -> Result<bool> {
@@ -138,7 +136,10 @@ api!(
         result: Out<bool>,
     ) -> Result {
         let is_offered = is_offered(extension, major)? && minor == 0;
-        result.set(runtime.agent(agent)?.gpu.is_some() && is_offered)
+        let agent = runtime.agent(agent)?;
+        let is_able =
+            agent.gpu.is_some() && (extension != HSA_EXTENSION_IMAGES || agent.imaging_chip().is_some());
+        result.set(is_able && is_offered)
     }
 
     fn hsa_agent_major_extension_supported(
@@ -161,9 +162,12 @@ api!(
         minor: u16,
         table: Value,
     ) -> Result {
-        let functions = [3, 5, 6, 7]
-            .get(usize::from(minor))
-            .filter(|_| (extension, major) == (HSA_EXTENSION_AMD_LOADER, 1));
+        let by_minor: &[usize] = match (extension, major) {
+            (HSA_EXTENSION_IMAGES, 1) => &[10],
+            (HSA_EXTENSION_AMD_LOADER, 1) => &[3, 5, 6, 7],
+            _ => &[],
+        };
+        let functions = by_minor.get(usize::from(minor));
         hsa_system_get_major_extension_table(extension, major, functions.map_or(0, |count| count * 8), table)
             .into_result()
     }
@@ -177,6 +181,7 @@ api!(
     ) -> Result {
         table.check().and(require(length != 0))?;
         match (extension, major) {
+            (HSA_EXTENSION_IMAGES, 1) => table.put_start(&image_extension(), length),
             (HSA_EXTENSION_AMD_LOADER, 1) => table.put_start(&loader_extension(), length),
             _ => Err(Status::ERROR
                 .because(format_args!("version {major} of extension {extension:#x} has no table"))),

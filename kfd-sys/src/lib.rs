@@ -18,6 +18,7 @@ pub mod aql;
 pub mod drm;
 pub mod firmware;
 mod gfx;
+pub mod image;
 pub mod ioctl;
 mod kfd;
 mod linux;

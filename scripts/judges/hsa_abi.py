@@ -102,13 +102,15 @@ def check_coverage(context: Context, exports: set[str]) -> None:
     patterns = [name.replace("*", r"\w+") for name in re.findall(r"`((?:hsa|_amdgpu)_[\w*]+)`", section)]
     listed = {name for name in exports if any(re.fullmatch(pattern, name) for pattern in patterns)}
     expect(listed == absent, f"docs/hsa.md and the library disagree on whether {listed ^ absent} are offered")
-    program = Path(pinned().build(context, PROGRAMS / "conformance/main.c")[-1])
-    # It looks up the newer functions by name, since it also runs on ROCr 6.3.3.
-    looked_up = set(map(bytes.decode, re.findall(rb"(?<=\0)hsa_\w+(?=\0)", program.read_bytes())))
-    called = unversioned(symbols(program, "--undefined-only")) | looked_up & (ADDED_BY_7_2 | ADDED_LATER)
+    called = set()
+    for source in ("conformance/main.c", "hsa_images.c"):
+        program = Path(pinned().build(context, PROGRAMS / source)[-1])
+        # They look up the newer functions by name, since they also run on ROCr 6.3.3.
+        looked_up = set(map(bytes.decode, re.findall(rb"(?<=\0)hsa_\w+(?=\0)", program.read_bytes())))
+        called |= unversioned(symbols(program, "--undefined-only")) | looked_up & (ADDED_BY_7_2 | ADDED_LATER)
     uncalled = exports - absent - called
-    expect(not uncalled, f"the conformance program does not call {sorted(uncalled)}")
-    print(f"{len(exports - absent)} functions are implemented, and the conformance program calls each")
+    expect(not uncalled, f"no program that is compared with ROCr calls {sorted(uncalled)}")
+    print(f"{len(exports - absent)} functions are implemented, and each is called")
 
 
 def run(context: Context) -> None:

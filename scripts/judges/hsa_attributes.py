@@ -22,17 +22,6 @@ ABORTS_ON = {"7.2": ("HSA_CODE_OBJECT_INFO_TYPE",)}
 
 REFUSED = "status 0x1001"
 WIDEST_GRID, GRID = "12 bytes ffffffff ffffffff ffffffff", "12 bytes ffffff7f ffff0000 ffff, then 0"
-# What ROCr gives a card for these, and then a GPU that has no images. The numbers of a pair are in one u64.
-IMAGE_LIMITS = [
-    ("1DA?_MAX_ELEMENTS", "u32 16384", "u32 0"),
-    ("1DB_MAX_ELEMENTS", "u32 4294967295", "u32 0"),
-    (r"2D\w*_MAX_ELEMENTS", "u64 70368744194048|u32 0", "u64 0"),
-    ("3D_MAX_ELEMENTS", "12 bytes 00400000 00400000 0020, then 0|u32 0", "12 bytes of 0"),
-    ("ARRAY_MAX_LAYERS", "u32 8192", "u32 0"),
-    ("RD_HANDLES", "u32 128", "u32 0"),
-    ("RORW_HANDLES", "u32 64", "u32 0"),
-    ("SAMPLER_HANDLERS", "u32 16", "u32 0"),
-]
 KERNEL_AS_CODE_SYMBOL = [
     ("TYPE", "u32 0", "u32 1"),
     ("VARIABLE_ALLOCATION", "u32 1", REFUSED),
@@ -49,10 +38,11 @@ KERNEL_AS_CODE_SYMBOL = [
 
 # Each difference has a label, ROCr's result and ours, under its reason.
 EVERY_VERSION = {
-    "images and PC sampling are not offered": [
-        Difference("SYSTEM_INFO_EXTENSIONS", "bits 0x1 0x200", "bits 0x200"),
-        Difference("AGENT_INFO_EXTENSIONS", "bits 0x1 0x200 0x203", "bits 0x1 0x200"),
-        *(Difference(rf"HSA_EXT_AGENT_INFO_\w+_{name}$", *results) for name, *results in IMAGE_LIMITS),
+    "PC sampling is not offered": [
+        Difference("AGENT_INFO_EXTENSIONS", "bits 0x1 0x200 0x203", "bits 0x1 0x200")
+    ],
+    "for a GPU without images ROCr clears only the first of several sizes": [
+        Difference(r"IMAGE_[23]D\w*_MAX_ELEMENTS", "u32 0", "u64 0|12 bytes of 0"),
     ],
     "SVM is not offered": [Difference("SVM_SUPPORTED", "u8 1", "u8 0")],
     "the specification has IS_CONST true for a constant, and ROCr has it the wrong way round": [

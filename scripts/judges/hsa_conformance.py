@@ -26,6 +26,9 @@ EVERY_VERSION = {
         ),
         Difference(r"^extension 0x200: hsa_system_major_extension_supported", "0", "0x1"),
     ],
+    "ROCr compares the version that is asked for with that of its own table of images, which is 2": [
+        Difference(r"^extension 0x1: hsa_system_get_major_extension_table\(extension, 1,", "0x1000", "0"),
+    ],
     "ROCr has no text for some numbers of its own headers": [
         Difference("^extension 0x203: hsa_extension_get_name", "0x1001", "0"),
         Difference("^extension 0x203: name", "HSA_EXTENSION_INVALID", "HSA_EXTENSION_AMD_PC_SAMPLING"),

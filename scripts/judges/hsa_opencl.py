@@ -14,13 +14,12 @@ from . import opencl
 from .clients import emulated
 from .context import Context, Failure, Lacking, debian, expect
 from .hsa_common import on_our_library
+from .hsa_images import linear_images
 from .opencl import OpenCl, piglit
 
-# The lines of clinfo that differ: there are no images, free memory is counted differently, and cards are named
-# from another copy of libdrm's list. Peers are printed as addresses.
-MAY_DIFFER = r"IMAGE|SAMPLERS|EXTENSIONS|GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
-# The last sets a sampler as an argument.
-NEEDS_IMAGES = r"image|sampler|api@clsetkernelarg"
+# The lines of clinfo that differ: free memory is counted differently, and cards are named from another copy of
+# libdrm's list. Peers are printed as addresses.
+MAY_DIFFER = r"GLOBAL_FREE_MEMORY|BOARD_NAME|P2P_DEVICES_AMD +\["
 # AMD's `vstorea_half3` also stores a fourth half, which is whatever a register held.
 UNDEFINED = r"vector storea_half \w+ offset \w+3$"
 # This test must pass whatever ROCr does. Without --long each target runs it, and every n-th from a start of its own.
@@ -81,9 +80,8 @@ def verdict(context: Context, client: OpenCl, target: str, name: str, program: l
     if all(outcome == "pass" for _, outcome in found):
         return "pass"
     expect(name != ALWAYS, f"{name} does not pass on {target}:\n{ours.stdout[-1000:]}")
-    if re.search(NEEDS_IMAGES, name):
-        return "need images"
-    theirs = emulated(context, target, *client.command("system", *program), env=client.env, check=False)
+    env = client.env | linear_images(context)
+    theirs = emulated(context, target, *client.command("system", *program), env=env, check=False)
     lost = [case for case, outcome in outcomes(theirs.stdout) - found if outcome == "pass"]
     results = opencl.result(ours.stdout), opencl.result(theirs.stdout)
     if results[0] == "pass" and not lost:
@@ -98,6 +96,7 @@ def check_piglit(context: Context, client: OpenCl, target: str) -> int:
     tests = profile()
     share = list(tests)[int(target[3:], 16) % STRIDE :: STRIDE]
     names = list(tests) if context.long else sorted({ALWAYS, *share})
+    linear_images(context)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         verdicts = Counter(pool.map(partial(verdict, context, client, target), names, map(tests.get, names)))
     counts = ", ".join(f"{count} {word}" for word, count in verdicts.most_common())

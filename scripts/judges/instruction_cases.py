@@ -30,6 +30,7 @@ from .assembly import (
     limit,
     parts,
 )
+from .instruction_images import IMAGES
 
 
 def moved(
@@ -628,5 +629,5 @@ FOR_MATRICES = [
 
 CASES = [
     *(*DPP, *LANES, *INDEXING, *SUB_DWORD, *PACKED, *DOTS, *FLOAT_MODES, *ROUNDING, *DIVISION),
-    *(*MEMORY, *HALF_LOADS, *BUFFER_RANGES, *FIRST_RDNA, *FOR_MATRICES),
+    *(*MEMORY, *HALF_LOADS, *BUFFER_RANGES, *FIRST_RDNA, *FOR_MATRICES, *IMAGES),
 ]

@@ -12,6 +12,7 @@ from pathlib import Path
 from . import opencl
 from .clients import emulated
 from .context import Context, Failure, device_libraries, expect
+from .hsa_images import linear_images
 from .opencl import OpenCl, piglit
 from .piglit_cases import run_on_aqlrt
 
@@ -19,16 +20,13 @@ ALWAYS = "amdgcn-mubuf-negative-vaddr.cl"
 # What runs through aqlrt, as a pattern for `TARGET FILE`. On gfx9 Debian's LLVM 17 marks a kernel of the second
 # test as enqueueing others, and its OpenCL then follows a null device queue.
 WITHOUT_OPENCL = r"gfx1201 .*|gfx9.. get-local-size.cl"
+WITHOUT_IMAGES = r"(gfx1201|gfx942) (image-.*|sampler).cl"
 ALL_GENERATED = ("gfx942", "gfx1100")
 # Without --long each target runs every n-th test, from a start of its own.
 HAND_WRITTEN_STRIDE = 19
 GENERATED_STRIDE = 113
 
 NOT_RUN = {
-    "image-attributes.cl": "needs images",
-    "image-read-2d.cl": "needs images",
-    "image-write-2d.cl": "needs images",
-    "sampler.cl": "needs images",
     "program-tester-check-local-size-test-should-skip.cl": "is written to be skipped",
 }
 # Cases whose machine code cannot give the expected result, as patterns for `FILE: CASE`.
@@ -50,7 +48,8 @@ EXCUSED = {
 def run_on_opencl(context: Context, client: OpenCl, target: str, test: Path) -> dict[str, str]:
     """The cases that fail, each with the first thing that is wrong."""
     command = client.command("system", piglit() / "bin/cl-program-tester", test)
-    result = emulated(context, target, *command, env=client.env, check=False, timeout=550)
+    env = client.env | linear_images(context)
+    result = emulated(context, target, *command, env=env, check=False, timeout=550)
     failed = {}
     for name, outcome, log in opencl.cases(result.stdout):
         if outcome != "pass":
@@ -82,6 +81,9 @@ def verdict(context: Context, client: OpenCl, target: str, test: Path) -> str:
     if reason := NOT_RUN.get(test.name):
         print(f"{target}: {test.name} is not run: it {reason}", flush=True)
         return "excused"
+    if re.fullmatch(WITHOUT_IMAGES, f"{target} {test.name}"):
+        print(f"{target}: {test.name} is not run: it needs OpenCL's images", flush=True)
+        return "excused"
     try:
         on_aqlrt = re.fullmatch(WITHOUT_OPENCL, f"{target} {test.name}")
         failed = (
@@ -102,6 +104,7 @@ def run(context: Context) -> None:
     # Everything is installed before the threads ask for it.
     client = opencl.install(context)
     device_libraries()
+    linear_images(context)
     failures = 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for target in context.targets:

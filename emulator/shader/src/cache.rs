@@ -135,7 +135,8 @@ fn shared_block(
 }
 
 fn fetch_instruction(launch: &Launch, memory: &mut Memory, pc: u64) -> Result<Instruction, Error> {
-    memory.announce_read(Effect::Fetch, pc, 4 * MAX_WORDS as u64).or(Err(Error::Vetoed { pc }))?;
+    // Only image instructions are longer than this.
+    memory.announce_read(Effect::Fetch, pc, 12).or(Err(Error::Vetoed { pc }))?;
     let mut fetch = |offset: u64| {
         let address = pc.wrapping_add(offset);
         memory.fetch(address).map_err(|exception| {

@@ -36,6 +36,14 @@ pub enum Error {
         /// What it did.
         what: String,
     },
+    /// An instruction's descriptor asks for something that the software GPU lacks.
+    #[error("the instruction at {pc:#x} uses {what}, which the software GPU does not model")]
+    NotEmulated {
+        /// The address of the instruction.
+        pc: u64,
+        /// What it uses.
+        what: &'static str,
+    },
     /// The bus's observer would not let an instruction run.
     #[error("an observer stopped the instruction at {pc:#x}")]
     Vetoed {

@@ -22,6 +22,7 @@ mod launch;
 mod memory;
 mod operation;
 mod simd;
+mod texture;
 mod trap;
 mod wave;
 mod workgroup;

@@ -17,6 +17,10 @@ pub(crate) enum Exception {
     /// A store outside the wave's scratch slot.
     ScratchOverflow,
     Unsupported,
+    /// A descriptor asks for something that a card has and this core lacks.
+    NotEmulated(&'static str),
+    /// A descriptor with which a card gives nonsense.
+    BadDescriptor(&'static str),
     Vetoed,
 }
 

@@ -18,6 +18,8 @@ pub(crate) enum Operation {
     Matrix(Box<MatrixOp>),
     Memory(Box<MemoryOp>),
     ScalarMemory(Box<ScalarMemoryOp>),
+    /// An access that converts between registers and a format in memory.
+    Texture(Box<TextureOp>),
     /// `ds_append` and `ds_consume`: adds `step` for each active lane to the LDS word at M0 plus `offset`.
     Count {
         destination: u16,
@@ -52,11 +54,15 @@ pub(crate) enum Counter {
     Stores,
     Lds,
     Scalar,
+    /// gfx12 only.
+    Samples,
 }
+
+pub(crate) const COUNTERS: usize = 5;
 
 /// For each [`Counter`], how many accesses may still be under way afterwards.
 #[derive(Clone, Copy)]
-pub(crate) struct Wait(pub [Option<u8>; 4]);
+pub(crate) struct Wait(pub [Option<u8>; COUNTERS]);
 
 /// Where a value comes from. A 64-bit value continues in the next register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -364,6 +370,63 @@ pub(crate) struct MemoryOp {
     /// For gfx950's transposing LDS loads: the size of an element in bits.
     pub transposed: Option<u32>,
     pub destination: u16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TextureAction {
+    Load,
+    Store,
+    /// It filters by the sampler in these registers.
+    Sample(u8),
+    /// It gives one component of each of the four texels that a linear filter would read.
+    Gather(u8),
+    /// It gives the image's sizes.
+    Query,
+}
+
+/// Which coordinates an image instruction has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Line,
+    Lines,
+    Plane,
+    /// A volume, or an array of planes.
+    Planes,
+    /// On gfx9 the resource says, but an array's layer is given only if the instruction declares one.
+    OfResource {
+        has_layer: bool,
+    },
+}
+
+/// The address registers of an image instruction.
+pub(crate) struct ImageAddress {
+    pub resource: u8,
+    /// The first few. The rest follow the last of these.
+    pub registers: Vec<u16>,
+    pub shape: Shape,
+    /// Whether two derivatives for each axis come first.
+    pub has_gradients: bool,
+    /// Whether a mipmap level comes last.
+    pub has_level: bool,
+    /// Whether each register holds two values of 16 bits.
+    pub is_packed: bool,
+    pub is_unnormalised: bool,
+}
+
+pub(crate) enum TextureAddress {
+    Buffer { resource: u8, index: Option<u16>, offset: Option<u16>, scalar: Operand, constant: u32 },
+    Image(ImageAddress),
+}
+
+pub(crate) struct TextureOp {
+    pub action: TextureAction,
+    pub address: TextureAddress,
+    pub coherence: Coherence,
+    /// A bit for each of red, green, blue and alpha that the registers hold.
+    pub components: u8,
+    pub data: u16,
+    /// Whether each register holds two components of 16 bits.
+    pub is_packed: bool,
 }
 
 pub(crate) struct ScalarMemoryOp {

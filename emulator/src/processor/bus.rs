@@ -161,7 +161,7 @@ impl From<Error> for Stop {
                 });
             }
             Error::UnknownInstruction { .. } => Rule::UnknownInstruction,
-            Error::UnsupportedTarget(_) => Rule::NotEmulated,
+            Error::UnsupportedTarget(_) | Error::NotEmulated { .. } => Rule::NotEmulated,
             _ => Rule::BadKernel,
         };
         Self::Violation(rule, error.to_string())

@@ -11,7 +11,7 @@ use crate::queue::QUEUE_SIZES;
 use crate::runtime::Runtime;
 use crate::status::{Result, Status};
 use crate::system::{
-    GPU_EXTENSIONS, HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR, HSA_MACHINE_MODEL_LARGE, HSA_PROFILE_BASE,
+    EXTENSIONS, HSA_DEFAULT_FLOAT_ROUNDING_MODE_NEAR, HSA_MACHINE_MODEL_LARGE, HSA_PROFILE_BASE,
     HSA_PROFILE_FULL, TICKS_PER_SECOND,
 };
 
@@ -72,21 +72,9 @@ impl Agent {
             HSA_AGENT_INFO_NODE = 16 | HSA_AMD_AGENT_INFO_DRIVER_NODE_ID = 0xA004 => self.node_id,
             HSA_AGENT_INFO_DEVICE = 17 => if is_gpu { HSA_DEVICE_TYPE_GPU } else { HSA_DEVICE_TYPE_CPU },
             HSA_AGENT_INFO_CACHE_SIZE = 18 => self.cache_sizes(),
-            HSA_AGENT_INFO_EXTENSIONS = 20 => if is_gpu { GPU_EXTENSIONS } else { [0; 128] },
+            HSA_AGENT_INFO_EXTENSIONS = 20 => if is_gpu { EXTENSIONS } else { [0; 128] },
             HSA_AGENT_INFO_VERSION_MAJOR = 21 | HSA_AGENT_INFO_VERSION_MINOR = 22 => 1u16,
             HSA_AGENT_INFO_FAST_F16_OPERATION = 24 => is_gpu,
-            HSA_EXT_AGENT_INFO_IMAGE_1D_MAX_ELEMENTS = 0x3000
-            | HSA_EXT_AGENT_INFO_IMAGE_1DA_MAX_ELEMENTS = 0x3001
-            | HSA_EXT_AGENT_INFO_IMAGE_1DB_MAX_ELEMENTS = 0x3002
-            | HSA_EXT_AGENT_INFO_IMAGE_ARRAY_MAX_LAYERS = 0x3008
-            | HSA_EXT_AGENT_INFO_MAX_IMAGE_RD_HANDLES = 0x3009
-            | HSA_EXT_AGENT_INFO_MAX_IMAGE_RORW_HANDLES = 0x300A
-            | HSA_EXT_AGENT_INFO_MAX_SAMPLER_HANDLERS = 0x300B => 0u32,
-            HSA_EXT_AGENT_INFO_IMAGE_2D_MAX_ELEMENTS = 0x3003
-            | HSA_EXT_AGENT_INFO_IMAGE_2DA_MAX_ELEMENTS = 0x3004
-            | HSA_EXT_AGENT_INFO_IMAGE_2DDEPTH_MAX_ELEMENTS = 0x3005
-            | HSA_EXT_AGENT_INFO_IMAGE_2DADEPTH_MAX_ELEMENTS = 0x3006 => [0u32; 2],
-            HSA_EXT_AGENT_INFO_IMAGE_3D_MAX_ELEMENTS = 0x3007 => [0u32; 3],
             HSA_AMD_AGENT_INFO_CHIP_ID = 0xA000 => property("device_id"),
             HSA_AMD_AGENT_INFO_CACHELINE_SIZE = 0xA001 => self.cache_line_size(),
             HSA_AMD_AGENT_INFO_MAX_ADDRESS_WATCH_POINTS = 0xA005 => 1u32 << self.capability(8, 4),
@@ -113,10 +101,10 @@ impl Agent {
                 self.gpu.as_ref().map(GpuAgent::clock_counters).transpose()?.unwrap_or_default(),
             HSA_AMD_AGENT_INFO_MAX_DATA_PREFETCH_REGIONS = 0xA123 => 0u32,
             HSA_AMD_AGENT_INFO_HOST_ALLOC_DMABUF_SUPPORTED = 0xA124 => false,
-        } else match &self.gpu {
+        } else self.describe_images(attribute, value, || match &self.gpu {
             Some(gpu) => self.describe_gpu(runtime, gpu, attribute, value),
             None => self.describe_cpu(attribute, value),
-        })
+        }))
     }
 
     fn describe_cpu(&self, attribute: u32, value: Value) -> Result {

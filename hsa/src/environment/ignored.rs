@@ -100,9 +100,9 @@ const IGNORED: &[(&str, &[(&str, Asks)])] = &[
         ],
     ),
     (
-        "since there are no images",
+        "since images are always there, linear and not printed",
         &[
-            ("HSA_DISABLE_IMAGE", With("0")),
+            ("HSA_DISABLE_IMAGE", With("1")),
             ("HSA_IMAGE_ENABLE_3D_SWIZZLE_DEBUG", With("1")),
             ("HSA_IMAGE_PRINT_SRD", With("1")),
         ],

@@ -9,13 +9,12 @@ use crate::agent::{Agent, GpuAgent};
 use crate::fault::abandon_copies;
 use crate::ffi::{Address, Handle, In, Out, given, require};
 use crate::runtime::Runtime;
-use crate::signal::{checked, wait_any};
+use crate::signal::{HSA_WAIT_STATE_BLOCKED, checked, wait_any};
 use crate::status::{Result, Status};
 use crate::system::now;
 
 const HSA_AMD_SDMA_ENGINE_0: u32 = 1;
 const HSA_AMD_SDMA_ENGINE_1: u32 = 2;
-const HSA_WAIT_STATE_BLOCKED: u32 = 0;
 const HOST_TO_DEVICE: u32 = 1;
 const DEVICE_TO_DEVICE: u32 = 3;
 
@@ -118,7 +117,7 @@ fn seen_by(runtime: &Runtime, gpu: &GpuAgent, address: Address, bytes: u64) -> O
     (offset.checked_add(bytes)? <= entry.size && entry.is_mapped_on(gpu)).then(|| entry.address + offset)
 }
 
-pub(super) fn copy_now(runtime: &Runtime, to: Address, from: Address, bytes: u64) -> Result {
+pub fn copy_now(runtime: &Runtime, to: Address, from: Address, bytes: u64) -> Result {
     let (places, length) = ((locate(runtime, to, bytes)?, locate(runtime, from, bytes)?), bytes as usize);
     if let (Place::Vram(gpu), _) | (_, Place::Vram(gpu)) = places
         && let (Some(to), Some(from)) = (seen_by(runtime, gpu, to, bytes), seen_by(runtime, gpu, from, bytes))

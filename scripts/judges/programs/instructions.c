@@ -10,7 +10,8 @@ typedef unsigned Registers __attribute__((ext_vector_type(16)));
     __asm__ volatile(text                                                                            \
                      : "+{v[0:15]}"(v)                                                               \
                      : "{s[20:21]}"(data), "v"(lds)                                                  \
-                     : "vcc", "scc", "m0", "s24", "s25", "s26", "s27", "s28", "s29", "memory");      \
+                     : "vcc", "scc", "m0", "s24", "s25", "s26", "s27", "s28", "s29", "s44", "s45",   \
+                       "s46", "s47", "s48", "s49", "s50", "s51", "s52", "s53", "s54", "s55", "memory"); \
     data[64 * (17 + index) + item] = v[0];                                                           \
   }
 

@@ -30,6 +30,13 @@ impl Decoder {
         }
     }
 
+    pub(super) fn image_cache_bits(&self) -> CacheBits {
+        match self.isa.family {
+            Gfx9 | Gfx10 => CacheBits(13, 7),
+            Gfx11 | Gfx12 => self.flat_cache_bits(),
+        }
+    }
+
     /// gfx942 and its successors, whose bits name a scope and not a cache.
     fn has_scope_bits(&self) -> bool {
         self.isa.family == Gfx12 || self.isa.family == Gfx9 && self.isa.architected_scratch

@@ -90,12 +90,12 @@ fn memory_op(
 }
 
 impl Decoder {
-    fn register(&self, first: u32) -> u16 {
+    pub(super) fn register(&self, first: u32) -> u16 {
         self.field(first, 8) as u16
     }
 
     /// A data register, which is an accumulator where that is possible and bit `selector` says so.
-    fn data_register(&self, first: u32, selector: u32) -> u16 {
+    pub(super) fn data_register(&self, first: u32, selector: u32) -> u16 {
         self.register(first)
             + u16::from(self.isa.unified_registers && self.flag(selector)) * vector::ACCUMULATORS
     }
@@ -290,6 +290,9 @@ impl Decoder {
             scalar: self.operand(scalar, Type::Int32)?,
         };
         let to_lds = family <= Gfx10 && self.flag(16);
+        if name.contains("format") {
+            return self.formatted_buffer(name, address, offset, data).filter(|_| !to_lds);
+        }
         let action = action(name, returns, to_lds)?;
         let coherence = self.vector_coherence(&action, self.buffer_cache_bits());
         Some(memory_op((action, coherence), address, offset as i32, data, data))

@@ -11,6 +11,7 @@ mod opcodes;
 mod operand;
 mod packed;
 mod scalar;
+mod texture;
 mod vector;
 mod wait;
 
@@ -22,7 +23,7 @@ use crate::lanes::{Width, bits, signed_bits};
 use crate::operation::Operation;
 
 /// The length of the longest instruction.
-pub(crate) const MAX_WORDS: usize = 3;
+pub(crate) const MAX_WORDS: usize = 5;
 const UNKNOWN: &str = "unknown";
 
 pub(crate) struct Instruction {
@@ -94,6 +95,9 @@ impl Decoder {
             (0x3b, Gfx12) => self.sized(3).flat(),
             (0x38, Gfx9 | Gfx10 | Gfx11) => self.sized(2).buffer(),
             (0x31, Gfx12) => self.sized(3).buffer(),
+            (0x3c, Gfx9 | Gfx10 | Gfx11) => self.sized(2).image("image"),
+            (0x34, Gfx12) => self.sized(3).image("image"),
+            (0x39, Gfx12) => self.sized(3).image("sample"),
             _ => {
                 self.sized(2);
                 None

@@ -2,13 +2,13 @@
 
 use super::Decoder;
 use crate::isa::Family;
-use crate::operation::{Counter, Operation, Wait};
+use crate::operation::{COUNTERS, Counter, Operation, Wait};
 
 impl Decoder {
     /// The instruction called `name`, which starts with `wait`. Some wait for what no kernel here uses.
     pub(super) fn wait(&self, name: &str) -> Operation {
         let field = |first, count| self.field(first, count) as u8;
-        let mut limits = [None; 4];
+        let mut limits = [None; COUNTERS];
         let mut set = |counters: &[Counter], limit| {
             counters.iter().for_each(|&each| limits[each as usize] = Some(limit))
         };
@@ -23,12 +23,13 @@ impl Decoder {
                 set(shared, field(4, 6));
             }
             ("waitcnt" | "wait_idle", _) => {
-                set(&[Counter::Loads, Counter::Stores, Counter::Lds, Counter::Scalar], 0)
+                set(&[Counter::Loads, Counter::Stores, Counter::Lds, Counter::Scalar, Counter::Samples], 0)
             }
             ("waitcnt_vmcnt" | "wait_loadcnt", _) => set(&[Counter::Loads], field(0, 6)),
             ("waitcnt_vscnt" | "wait_storecnt", _) => set(&[Counter::Stores], field(0, 6)),
             ("waitcnt_lgkmcnt", _) => set(shared, field(0, 6)),
             ("wait_dscnt", _) => set(&[Counter::Lds], field(0, 6)),
+            ("wait_samplecnt", _) => set(&[Counter::Samples], field(0, 6)),
             ("wait_kmcnt", _) => set(&[Counter::Scalar], field(0, 5)),
             ("wait_loadcnt_dscnt" | "wait_storecnt_dscnt", _) => {
                 set(&[if name.contains("load") { Counter::Loads } else { Counter::Stores }], field(8, 6));

@@ -18,7 +18,7 @@ enum Check {
     IndexAndStride,
 }
 
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     pub base: u64,
     stride: u32,
     records: u32,

@@ -13,7 +13,7 @@ use crate::wave::{Wave, scalar};
 
 /// Where a byte is.
 #[derive(Clone, Copy)]
-pub(super) enum Location {
+pub(crate) enum Location {
     Global(u64),
     /// Global memory that ought to lie in the wave's scratch slot.
     Scratch(u64),

@@ -8,11 +8,14 @@ mod matrix;
 mod memory;
 mod pieces;
 mod scalar;
+mod texture;
 mod vector;
 
 use std::hint::cold_path;
 use std::ops::Range;
 
+pub(crate) use self::buffer::Buffer;
+pub(crate) use self::memory::Location;
 pub(crate) use self::scalar::index_from_m0;
 pub(crate) use self::vector::{indexed, steps};
 use crate::cache::Fetcher;
@@ -107,6 +110,7 @@ impl Machine<'_> {
             Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
             Operation::Memory(op) => self.vector_memory(wave, op)?,
             Operation::ScalarMemory(op) => self.scalar_memory(wave, op)?,
+            Operation::Texture(op) => self.texture(wave, op)?,
             &Operation::Count { destination, offset, step } => self.count(wave, destination, offset, step),
             &Operation::CacheControl(control) => self.memory.announce(WaveEvent::CacheControl(control))?,
             Operation::Control(control) => self.control(wave, control),
@@ -140,6 +144,8 @@ impl Machine<'_> {
                 Error::PageFault { address, access, mapped, pc }
             }
             Exception::Unsupported => instruction.unknown(pc),
+            Exception::NotEmulated(what) => Error::NotEmulated { pc, what },
+            Exception::BadDescriptor(what) => Error::Violation { pc, what: format!("uses {what}") },
             Exception::Vetoed => Error::Vetoed { pc },
             Exception::ScratchOverflow => {
                 let per_lane = (wave.scratch.end - wave.scratch.start) / wave.width.lanes() as u64;

@@ -38,6 +38,7 @@ impl Machine<'_> {
                     );
                 }
             }
+            Operation::Texture(op) => self.list_texels(wave, op),
             _ => {}
         }
     }
@@ -73,7 +74,7 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn push_piece(
+    pub(super) fn push_piece(
         &mut self,
         wave: &Wave,
         location: Location,

@@ -76,7 +76,7 @@ impl Inspection<'_> {
         outcome
     }
 
-    fn check_address(&mut self, footprint: &Footprint, lanes: u64, site: Site) {
+    pub(super) fn check_address(&mut self, footprint: &Footprint, lanes: u64, site: Site) {
         let undefined = &mut self.shadow.undefined;
         for part in &footprint.reads {
             if let Some(lane) =

@@ -3,7 +3,7 @@
 use super::footprint::{FIRST_SCALAR, Part, REGISTERS};
 use super::{Misuse, Site, Tickets};
 use crate::isa::Family;
-use crate::operation::{Counter, Wait};
+use crate::operation::{COUNTERS, Counter, Wait};
 use crate::wave::vector;
 
 /// A load that has a register as its destination.
@@ -20,10 +20,10 @@ struct Due {
 pub(super) struct Counters {
     family: Family,
     /// For each counter, the numbers of the last access that was started and of the last that is known to be over.
-    issued: [u32; 4],
-    done: [u32; 4],
+    issued: [u32; COUNTERS],
+    done: [u32; COUNTERS],
     /// What `issued` was when the wave started. The numbers run on, so that `due` need not be cleared.
-    first: [u32; 4],
+    first: [u32; COUNTERS],
     due: Box<[Due; REGISTERS]>,
 }
 
@@ -32,9 +32,9 @@ impl Counters {
         let nothing = Due { counter: Counter::Loads, ticket: 0, lanes: 0, bits: 0, pc: 0, mnemonic: "" };
         Self {
             family: Family::Gfx9,
-            issued: [0; 4],
-            done: [0; 4],
-            first: [0; 4],
+            issued: [0; _],
+            done: [0; _],
+            first: [0; _],
             due: Box::new([nothing; _]),
         }
     }
@@ -49,6 +49,11 @@ impl Counters {
     /// The counter of stores to global memory, which gfx9 counts with the loads.
     pub fn for_stores(&self) -> Counter {
         if self.family == Family::Gfx9 { Counter::Loads } else { Counter::Stores }
+    }
+
+    /// The counter of loads that use a sampler, which only gfx12 counts apart.
+    pub fn for_samples(&self) -> Counter {
+        if self.family == Family::Gfx12 { Counter::Samples } else { Counter::Loads }
     }
 
     /// Starts an access, and gives its number within the wave. A wave stalls while a counter is full.
@@ -104,6 +109,7 @@ impl Counters {
             (Counter::Loads | Counter::Stores, false) => "vmcnt",
             (Counter::Lds | Counter::Scalar, false) => "lgkmcnt",
             (Counter::Loads | Counter::Stores, true) => "loadcnt",
+            (Counter::Samples, _) => "samplecnt",
             (Counter::Lds, true) => "dscnt",
             (Counter::Scalar, true) => "kmcnt",
         };

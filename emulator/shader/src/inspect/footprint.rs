@@ -38,7 +38,7 @@ pub(crate) struct Footprint {
     pub(super) computes: bool,
     pub(super) writes_exec: bool,
     pub(super) polls: bool,
-    /// Whether M0 picks its registers, so that this holds for one execution only.
+    /// Whether M0 or a descriptor picks its registers, so that this holds for one execution only.
     pub(super) is_relative: bool,
 }
 
@@ -75,6 +75,7 @@ impl Footprint {
             Operation::Matrix(op) => footprint.matrix(op, wave.width),
             Operation::Memory(op) => footprint.memory(op, wave.width),
             Operation::ScalarMemory(op) => footprint.scalar_memory(op),
+            Operation::Texture(op) => footprint.texture(op, wave),
             &Operation::Count { destination, .. } => footprint.writes.extend(vectors(destination, 1)),
             Operation::Control(control) => footprint.control(control, wave.width),
             Operation::Nop | Operation::Wait(_) | Operation::CacheControl(_) | Operation::Unknown => {}
@@ -234,6 +235,32 @@ impl Footprint {
                 self.data.extend(data);
                 self.writes.extend(vectors(op.destination, if returns { parts * words } else { 0 }));
             }
+        }
+        self.is_lanewise = true;
+    }
+
+    fn texture(&mut self, op: &TextureOp, wave: &Wave) {
+        let half = |(register, field): (u16, Field)| Part { register, bits: field.mask() };
+        match &op.address {
+            &TextureAddress::Buffer { resource, index, offset, scalar, .. } => {
+                self.reads.extend(scalars(resource, 4));
+                self.reads
+                    .extend([index, offset].into_iter().flatten().flat_map(|vector| vectors(vector, 1)));
+                self.read(scalar, 1, wave.width);
+            }
+            TextureAddress::Image(address) => {
+                self.reads.extend(scalars(address.resource, 8));
+                self.reads.extend(address.operands(op.action, wave).into_iter().flatten().map(half));
+                self.is_relative = matches!(address.shape, Shape::OfResource { .. });
+            }
+        }
+        if let TextureAction::Sample(sampler) | TextureAction::Gather(sampler) = op.action {
+            self.reads.extend(scalars(sampler, 4));
+        }
+        let places = op.places().into_iter().flatten();
+        match op.action {
+            TextureAction::Store => self.data.extend(places.map(half)),
+            _ => self.writes.extend(places.map(|(register, _)| Part { register, bits: u32::MAX })),
         }
         self.is_lanewise = true;
     }

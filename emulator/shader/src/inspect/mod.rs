@@ -8,6 +8,7 @@ mod counters;
 mod event;
 mod footprint;
 mod polling;
+mod texture;
 mod undefined;
 
 use self::counters::Counters;
@@ -144,7 +145,8 @@ impl Inspection<'_> {
         let (operation, exec) = (&instruction.operation, wave.exec());
         let lanes = if footprint.is_lanewise { exec } else { u64::MAX };
         let site = |wave: &Wave| wave.site(pc, instruction.mnemonic);
-        let is_access = matches!(operation, Operation::Memory(_) | Operation::ScalarMemory(_));
+        let is_access =
+            matches!(operation, Operation::Memory(_) | Operation::ScalarMemory(_) | Operation::Texture(_));
         let counters = &self.shadow.counters;
         if !counters.is_idle() {
             // Loads that share a counter fill their registers in order, so one may follow another without a wait.
@@ -161,6 +163,7 @@ impl Inspection<'_> {
         }
         let undefined = &mut self.shadow.undefined;
         match operation {
+            Operation::Texture(op) => self.texture(machine, wave, (operation, op, footprint), site(wave)),
             _ if is_access => self.access(machine, wave, (operation, footprint), site(wave)),
             Operation::Scalar(_) | Operation::Vector(_) | Operation::Pair(_) | Operation::Matrix(_)
                 if !footprint.reads.iter().any(|part| undefined.may_affect(part, lanes)) =>

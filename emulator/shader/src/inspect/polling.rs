@@ -49,7 +49,10 @@ pub(super) fn polls(launch: &Launch, memory: &mut Memory, wave: &Wave, pc: u64, 
         let mut body = code(launch, memory, (end + 4).wrapping_add_signed(offset.into()));
         body.retain(|(address, _)| address <= end);
         let is_access = |instruction: &&Instruction| {
-            matches!(instruction.operation, Operation::Memory(_) | Operation::ScalarMemory(_))
+            matches!(
+                instruction.operation,
+                Operation::Memory(_) | Operation::ScalarMemory(_) | Operation::Texture(_)
+            )
         };
         let accesses = body.iter().map(|(_, instruction)| instruction).filter(is_access);
         body.last().is_some_and(|(last, _)| last == end)
