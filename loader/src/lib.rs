@@ -48,7 +48,7 @@ mod targets;
 
 pub use code_object::{CodeObject, ElfImage};
 pub use container::{Container, Content, Image, for_each_image};
-pub use demangle::demangle;
+pub use demangle::{demangle, demangle_name};
 pub use error::{Error, Result};
 pub use exports::{Exports, Variable};
 pub use kernel::{

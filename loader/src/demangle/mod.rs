@@ -62,6 +62,15 @@ pub fn demangle(name: &str) -> Option<String> {
     spellings(name).next()
 }
 
+/// The same with its scope and template arguments, but without its parameters or its return type.
+///
+/// ```
+/// assert_eq!(aqlrt_loader::demangle_name("_ZN3ops4fillIfEEvPT_").unwrap(), "ops::fill<float>");
+/// ```
+pub fn demangle_name(name: &str) -> Option<String> {
+    spellings(name).nth(2)
+}
+
 /// The declaration, then the same without its return type, its parameters and its template arguments.
 pub(crate) fn spellings(name: &str) -> impl Iterator<Item = String> {
     Parser::symbol(name).into_iter().flat_map(move |(nodes, roots)| {

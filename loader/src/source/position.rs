@@ -3,7 +3,8 @@
 use std::fmt;
 
 /// Parts of the paths at which compilers and their libraries keep their sources.
-const TOOLCHAIN_PATHS: [&str; 16] = [
+const TOOLCHAIN_PATHS: [&str; 17] = [
+    "/aqlrt-compile/include/",
     "/opt/rocm",
     "/usr/include/",
     "/lib/clang/",
