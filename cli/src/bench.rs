@@ -142,7 +142,7 @@ fn copies(device: &Device, timer: &mut Timer, bytes: usize) -> anyhow::Result<()
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     // Naming the GPU keeps a software one from standing in unasked.
-    let gpu = Gpu::open(Some(&arguments.device), None, CODE, String::new)?;
+    let gpu = Gpu::open(Some(&arguments.device), None, || Ok(Vec::new()))?;
     let mut timer = Timer { each: Duration::from_millis(arguments.time.into()), measurements: Vec::new() };
     let copy_bytes = usize::from(arguments.size) << 20;
     let outcome =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use aqlrt::{Device, Settings, System};
 use aqlrt_emulator::{Builder, Finding, Machine};
-use aqlrt_loader::{Processor, Target, for_each_image};
+use aqlrt_loader::{Processor, Target};
 
 use crate::{findings, output};
 
@@ -19,13 +19,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Opens the GPU called `name`. With no name, on a machine with no AMD GPU, opens a software one for `file`.
+    /// Opens the GPU called `name`. With no name, on a machine with no AMD GPU, opens a software one for one of `targets`.
     /// With `checks`, a software GPU checks everything and a card gets guard pages.
     pub fn open(
         name: Option<&str>,
         checks: Option<&findings::Options>,
-        file: &[u8],
-        file_name: impl Fn() -> String,
+        targets: impl FnOnce() -> anyhow::Result<Vec<Target>>,
     ) -> anyhow::Result<Self> {
         let machine = |list: &str| {
             let builder: Builder = list.parse()?;
@@ -35,7 +34,7 @@ impl Gpu {
         let asked_for = software_list().map(|list| machine(&list).context(EMULATE)).transpose()?;
         match Self::on(asked_for, name, checks.is_some()) {
             Err(error) if error.is_no_gpu() && name.is_none() => {
-                let target = software_target(file).with_context(file_name)?;
+                let target = software_target(&targets()?);
                 output::note(format_args!("this machine has no AMD GPU; running on a software {target}"));
                 Ok(Self::on(Some(machine(target)?), None, checks.is_some())?)
             }
@@ -84,12 +83,12 @@ pub fn check_contract(machine: Option<&Machine>) -> anyhow::Result<()> {
     }
 }
 
-/// A software GPU that runs some image of `file`. If there is none, loading will say why.
-fn software_target(file: &[u8]) -> aqlrt_loader::Result<&'static str> {
-    let mut built = Vec::new();
-    for_each_image(file, |image| built.extend(image.target().map(|target| Target::new(target.processor()))))?;
+/// A software GPU that runs code for one of `targets`. If there is none, loading will say why.
+fn software_target(targets: &[Target]) -> &'static str {
     let suits = |name: &&str| {
-        Processor::from_name(name).is_some_and(|chip| built.iter().any(|target| target.runs_on(chip.into())))
+        let runs_on =
+            |chip: Processor| targets.iter().any(|built| Target::new(built.processor()).runs_on(chip.into()));
+        Processor::from_name(name).is_some_and(runs_on)
     };
-    Ok([FAVOURITE].into_iter().chain(aqlrt_emulator::targets()).find(suits).unwrap_or(FAVOURITE))
+    [FAVOURITE].into_iter().chain(aqlrt_emulator::targets()).find(suits).unwrap_or(FAVOURITE)
 }

@@ -24,7 +24,7 @@ enum Command {
     /// Show the images, kernels and argument layouts in a file
     Inspect(inspect::Arguments),
     /// Launch one kernel, and print or save its results
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Check this machine's GPUs, feature by feature, and print a report
     Selftest(selftest::Arguments),
     /// Run a program on software GPUs

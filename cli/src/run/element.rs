@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use aqlrt_loader::{Scalar, Type};
 use half::{bf16, f16};
 
 use crate::output::printable;
@@ -45,22 +46,18 @@ const ELEMENTS: [Element; 12] = [
     element!(f64, Some("f8"), |text| float(text, f64::is_infinite)),
 ];
 
-const OPENCL_NAMES: [(&str, &str); 9] = [
-    ("short", "i16"),
-    ("ushort", "u16"),
-    ("int", "i32"),
-    ("uint", "u32"),
-    ("long", "i64"),
-    ("ulong", "u64"),
-    ("half", "f16"),
-    ("float", "f32"),
-    ("double", "f64"),
-];
-
 fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
-    let value =
-        text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| i128::from_str_radix(digits, 16));
+    let value = match text {
+        "true" => Ok(1),
+        "false" => Ok(0),
+        _ => text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| i128::from_str_radix(digits, 16)),
+    };
     value.ok()?.try_into().ok()
+}
+
+/// Whether some type could hold it.
+pub fn is_number(text: &str) -> bool {
+    integer::<i128>(text.trim()).is_some() || text.trim().parse::<f64>().is_ok()
 }
 
 /// A number too large for the type is refused, not turned into infinity.
@@ -82,13 +79,23 @@ impl Element {
         ELEMENTS.into_iter().find(|element| element.numpy == Some(code))
     }
 
-    /// The type that OpenCL C's `name` should be given as, if this one would be misread as it.
-    /// Single bytes stand for anything, and the sign of an integer is let pass.
-    pub fn misread_as(self, name: &str) -> Option<Self> {
-        let scalar = name.trim_end_matches(|c: char| c == '*' || c.is_ascii_digit());
-        let wanted = Self::from_name(OPENCL_NAMES.iter().find(|names| names.0 == scalar)?.1).ok()?;
-        let class = |element: Self| element.name.replace('u', "i");
-        (self.size > 1 && class(self) != class(wanted)).then_some(wanted)
+    /// The numbers that a declared type consists of, if they are all of one kind.
+    pub fn of(declared: &Type) -> Option<Self> {
+        match declared.element()? {
+            Scalar::Bool => Self::from_name("u8").ok(),
+            scalar => Self::from_name(scalar.name()).ok(),
+        }
+    }
+
+    /// Single bytes stand for anything, and the sign of an integer is let pass. So are 16-bit integers for 16-bit
+    /// floats and the reverse, since C and NumPy often have nothing else to keep those in.
+    pub fn is_misread_as(self, wanted: Self) -> bool {
+        let is_integer = |element: Self| element.name.starts_with(['i', 'u']);
+        let is_same_kind = match self.size {
+            2 => is_integer(self) || is_integer(wanted) || self.name == wanted.name,
+            _ => is_integer(self) == is_integer(wanted),
+        };
+        self.size > 1 && wanted.size > 1 && (self.size != wanted.size || !is_same_kind)
     }
 
     /// The bytes of comma-separated values.

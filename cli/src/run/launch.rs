@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use aqlrt::{Access, Args, Buffer, Device, Grid, Kernel};
-use aqlrt_loader::demangle;
 
 use super::operand::{Operand, Shape};
-use crate::output::{counted, printable};
 
 /// An operand whose buffer, if it has one, is on the GPU.
 enum Placed<'a> {
@@ -24,24 +22,8 @@ pub fn launch<'a>(
     grid: Grid,
     operands: &'a [Operand],
     timeout: Option<Duration>,
-) -> anyhow::Result<Vec<(&'a Shape, Vec<u8>)>> {
+) -> anyhow::Result<Vec<(Shape, Vec<u8>)>> {
     let is_described = kernel.info().kernarg().is_described();
-    ensure!(
-        !is_described || operands.len() == kernel.params().len(),
-        "{} takes {}, got {}; `aqlrt inspect` lists them",
-        printable(demangle(kernel.name()).as_deref().unwrap_or(kernel.name())),
-        counted(kernel.params().len(), "argument"),
-        operands.len()
-    );
-
-    for (index, (operand, parameter)) in operands.iter().zip(kernel.params()).enumerate() {
-        if let (Some(given), Some(declared)) = (operand.element(), parameter.type_name())
-            && let Some(wanted) = given.misread_as(declared)
-        {
-            bail!("argument {index} is {declared}, got {}; give it as {}", given.name, wanted.name);
-        }
-    }
-
     let mut stream = device.stream()?;
     let place = |operand: &'a Operand| {
         Ok(match operand {
@@ -76,7 +58,7 @@ pub fn launch<'a>(
     let mut results = Vec::new();
     for operand in placed {
         if let Placed::Buffer { buffer, result: Some(shape) } = operand {
-            results.push((shape, stream.download(&buffer)?));
+            results.push((shape.clone(), stream.download(&buffer)?));
         }
     }
     Ok(results)

@@ -1,5 +1,6 @@
 //! `aqlrt run`: one launch from the shell.
 
+mod code;
 mod element;
 mod geometry;
 mod launch;
@@ -10,24 +11,28 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use aqlrt::Device;
+use aqlrt_loader::{CodeObject, Declaration, demangle};
 
+use self::code::File;
+use self::element::Element;
 use self::geometry::Geometry;
-use self::operand::Operand;
+use self::operand::{Operand, Shape};
 use crate::findings;
 use crate::gpu::Gpu;
-use crate::input::{Input, parse_seconds};
+use crate::input::parse_seconds;
 use crate::output::{self, counted, printable};
 
 #[derive(clap::Args)]
 #[command(after_help = operand::HELP)]
 pub struct Arguments {
-    /// A code object, an offload bundle or binary, or a HIP program or library
+    /// Source (.hip, .cu, .cl, .c, .s or a Rust crate), a code object, an offload bundle or binary, or a HIP program
     file: PathBuf,
     /// The kernel's name; a C++ name may be given demangled
     kernel: String,
     /// The kernel's arguments, as described below
-    #[arg(value_name = "ARGUMENT")]
+    #[arg(value_name = "ARGUMENT", allow_negative_numbers = true)]
     operands: Vec<OsString>,
     #[command(flatten)]
     geometry: Geometry,
@@ -40,7 +45,7 @@ pub struct Arguments {
     /// Also accept code built for this related processor, such as gfx1030 on a gfx1032
     #[arg(long, value_name = "PROCESSOR")]
     accept: Option<String>,
-    /// Fail if the kernel has not finished after this long
+    /// Fail if the kernel, or the constructors before it, have not finished after this long
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
     /// Run without the software GPU's checker, or a card's guard pages
@@ -48,37 +53,33 @@ pub struct Arguments {
     no_check: bool,
     #[command(flatten)]
     findings: findings::Options,
+    #[command(flatten)]
+    compiling: code::Compiling,
+}
+
+impl Arguments {
+    fn file_name(&self) -> String {
+        printable(self.file.display()).to_string()
+    }
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let parse = |(index, word): (usize, &OsString)| {
-        Operand::parse(word)
-            .with_context(|| format!("argument {index} ({:.60})", printable(word.display()).to_string()))
-    };
-    let operands = arguments.operands.iter().enumerate().map(parse).collect::<anyhow::Result<Vec<_>>>()?;
-    let (results, saves) =
-        (operands.iter().filter(|operand| operand.is_result()).count(), arguments.save.len());
-    ensure!(
-        saves == 0 || saves == results,
-        "--save is given {} for {}; give it once for each out and inout buffer",
-        counted(saves, "time"),
-        counted(results, "result")
-    );
-
-    let input = Input::open(&arguments.file)?;
-    let file_name = || printable(arguments.file.display()).to_string();
+    let file = File::open(&arguments.file, &arguments.compiling)?;
     let checks = Some(&arguments.findings).filter(|_| !arguments.no_check);
-    let gpu = Gpu::open(arguments.device.as_deref(), checks, input.bytes(), file_name)?;
+    let targets = || file.targets().with_context(|| arguments.file_name());
+    let gpu = Gpu::open(arguments.device.as_deref(), checks, targets)?;
     let device = match &arguments.accept {
         Some(processor) => gpu.device.accepting(processor)?,
         None => gpu.device.clone(),
     };
-    // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
-    #[allow(unsafe_code)]
-    let module = unsafe { device.load_trusted(input.bytes(), &aqlrt::Externals::new()) };
-    let kernel = module.and_then(|module| module.kernel(&arguments.kernel)).with_context(file_name)?;
-    let grid = arguments.geometry.grid(kernel.info())?;
-    let results = launch::launch(&device, &kernel, grid, &operands, arguments.timeout);
+    let code = file.code_for(device.target()).map_err(|error| match error {
+        aqlrt_compile::Error::Source(diagnostics) => {
+            output::progress(diagnostics + "\n");
+            anyhow::anyhow!("{} does not compile", arguments.file_name())
+        }
+        other => other.into(),
+    })?;
+    let results = execute(arguments, &device, &code);
     let findings = gpu.findings();
     findings::print(&findings);
     arguments.findings.save(&findings)?;
@@ -95,6 +96,55 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
             .with_context(|| format!("cannot write {}", printable(path.display())))?;
     }
     output::print(|out| {
-        results.iter().skip(saves).try_for_each(|(shape, bytes)| shape.element.write_line(out, bytes))
+        results
+            .iter()
+            .skip(arguments.save.len())
+            .try_for_each(|(shape, bytes)| shape.element.write_line(out, bytes))
     })
+}
+
+/// Loads the code and launches its kernel. It gives the shape and the bytes of each result.
+fn execute(arguments: &Arguments, device: &Device, code: &[u8]) -> anyhow::Result<Vec<(Shape, Vec<u8>)>> {
+    let kernel =
+        code::load(device, code, arguments.timeout).and_then(|module| Ok(module.kernel(&arguments.kernel)?));
+    let kernel = kernel.with_context(|| arguments.file_name())?;
+    let declarations = CodeObject::select(code, kernel.info().target(), None)?.signatures().of(kernel.info());
+    let operands = parse_operands(&arguments.operands, &kernel, &declarations)?;
+    let (results, saves) =
+        (operands.iter().filter(|operand| operand.is_result()).count(), arguments.save.len());
+    ensure!(
+        saves == 0 || saves == results,
+        "--save is given {} for {}; give it once for each out and inout buffer",
+        counted(saves, "time"),
+        counted(results, "result")
+    );
+    launch::launch(device, &kernel, arguments.geometry.grid(kernel.info())?, &operands, arguments.timeout)
+}
+
+fn parse_operands(
+    words: &[OsString],
+    kernel: &aqlrt::Kernel,
+    declarations: &[Declaration],
+) -> anyhow::Result<Vec<Operand>> {
+    ensure!(
+        !kernel.info().kernarg().is_described() || words.len() == declarations.len(),
+        "{} takes {}, got {}; `aqlrt inspect` lists them",
+        printable(demangle(kernel.name()).as_deref().unwrap_or(kernel.name())),
+        counted(declarations.len(), "argument"),
+        words.len()
+    );
+    let parse = |(index, word): (usize, &OsString)| {
+        let declared = declarations.get(index).cloned().unwrap_or_default();
+        let operand = Operand::parse(word, &declared.ty)
+            .with_context(|| format!("argument {index} ({:.60})", printable(word.display()).to_string()))?;
+        let wanted = Element::of(declared.ty.target().unwrap_or(&declared.ty));
+        if let Some((given, wanted)) =
+            operand.element().zip(wanted).filter(|(given, wanted)| given.is_misread_as(*wanted))
+        {
+            let spelling = printable(declared.spelling.unwrap_or_else(|| declared.ty.to_string()));
+            bail!("argument {index} is {spelling}, got {}; give it as {}", given.name, wanted.name);
+        }
+        Ok(operand)
+    };
+    words.iter().enumerate().map(parse).collect()
 }

@@ -7,43 +7,71 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::element::Element;
-use super::operand::Shape;
+use super::operand::{Contents, Shape};
+use crate::input::Input;
 use crate::output::printable;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// An array's shape, and where its data starts in the file.
-pub fn parse(file: &[u8]) -> anyhow::Result<(Shape, usize)> {
+/// An array's shape, and its elements in C order and little-endian.
+pub fn read(input: Input) -> anyhow::Result<(Shape, Contents)> {
+    let file = input.bytes();
     let (header, data) = split(file).context("it is not a whole .npy file; write it with numpy.save")?;
     let field = |key: &str| header.split_once(&format!("'{key}':")).map(|(_, rest)| rest.trim_start());
     let between = |key, open, close| Some(field(key)?.strip_prefix(open)?.split_once(close)?.0);
 
     let descr = between("descr", '\'', '\'').unwrap_or("a struct");
-    let element = descr.strip_prefix(['<', '|']).and_then(Element::from_numpy).with_context(|| {
-        format!(
-            "its type is {}; convert it to little-endian integers or floats with astype",
-            printable(descr)
-        )
-    })?;
+    let element =
+        descr.strip_prefix(['<', '>', '|', '=']).and_then(Element::from_numpy).with_context(|| {
+            format!("its type is {}; convert it to integers or floats with astype", printable(descr))
+        })?;
     let extents = between("shape", '(', ')').and_then(|list| {
         list.split(',')
             .map(str::trim)
             .filter(|extent| !extent.is_empty())
-            .map(|extent| extent.parse().ok())
+            .map(|extent| extent.trim_end_matches('L').parse().ok())
             .collect()
     });
     let shape = Shape::new(element, extents.context("its header has no shape; write it with numpy.save")?)?;
-    ensure!(
-        field("fortran_order").is_some_and(|order| order.starts_with("False")),
-        "it is in Fortran order; convert it with numpy.ascontiguousarray"
-    );
     ensure!(
         data.len() == shape.size,
         "its shape needs {} bytes and it has {}; write it again",
         shape.size,
         data.len()
     );
-    Ok((shape, file.len() - data.len()))
+    let is_fortran = field("fortran_order").is_some_and(|order| order.starts_with("True"));
+    let is_big_endian = descr.starts_with('>');
+    if !is_fortran && !is_big_endian {
+        let start = file.len() - data.len();
+        return Ok((shape, Contents::File { input, start }));
+    }
+    let mut bytes = if is_fortran { in_c_order(data, &shape) } else { data.to_vec() };
+    if is_big_endian {
+        bytes.chunks_exact_mut(element.size).for_each(<[u8]>::reverse);
+    }
+    Ok((shape, Contents::Listed(bytes)))
+}
+
+/// Reorders elements whose first index runs fastest, so that the last does.
+fn in_c_order(data: &[u8], shape: &Shape) -> Vec<u8> {
+    // Each axis that moves, with the bytes from one of its elements to the next and the index that it has reached.
+    let (mut axes, mut stride) = (Vec::new(), shape.element.size);
+    for &extent in shape.extents.iter().filter(|&&extent| extent != 1) {
+        axes.push((extent, stride, 0));
+        stride *= extent;
+    }
+    let (mut bytes, mut offset) = (Vec::with_capacity(data.len()), 0);
+    while bytes.len() < data.len() {
+        bytes.extend_from_slice(&data[offset..][..shape.element.size]);
+        for (extent, stride, index) in axes.iter_mut().rev() {
+            if *index + 1 < *extent {
+                (*index, offset) = (*index + 1, offset + *stride);
+                break;
+            }
+            (*index, offset) = (0, offset - *index * *stride);
+        }
+    }
+    bytes
 }
 
 fn split(file: &[u8]) -> Option<(&str, &[u8])> {

@@ -81,15 +81,67 @@ fn arrays_are_read_from_and_saved_to_npy_files() {
 }
 
 #[test]
+fn an_array_is_the_same_in_any_order_and_from_any_file() {
+    let folder = tempfile::tempdir().unwrap();
+    // Element (i, j, k) is 100 i + 10 j + k, and in Fortran order i runs fastest.
+    let values = [0i16, 100, 10, 110, 20, 120, 1, 101, 11, 111, 21, 121];
+    let fields = "'descr': '>i2', 'fortran_order': True, 'shape': (2, 3, 1, 2), ";
+    let file = npy(fields, values.map(i16::to_be_bytes).as_flattened());
+    let wanted = "0 1 10 11 20 21 100 101 110 111 120 121\n";
+    for name in ["X.NPY", "data", "f32:x"] {
+        fs::write(folder.path().join(name), &file).unwrap();
+        assert_eq!(run(&format!("leave_alone inout:{name}")).current_dir(&folder).text(), wanted);
+    }
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut writer, &file).unwrap();
+    drop(writer);
+    assert_eq!(run("leave_alone inout:/dev/stdin").stdin(reader).text(), wanted);
+}
+
+#[test]
+fn values_take_the_types_that_the_file_declares() {
+    let run = |line: &str| {
+        let mut command =
+            aqlrt(&["run", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels/declared.hsaco")]);
+        command.args(line.split(' '));
+        command
+    };
+    assert_eq!(run("unpack 7/2.5/1,2 -0.25 in:3,4 out:2").text(), "7.0 2.5 2.0 -0.25 4.0 0.0 0.0 0.0\n");
+    for (line, words) in [
+        ("unpack 7/2.5 0 in:3,4 out:2", "too few fields"),
+        ("unpack 7/2.5/1 0 in:3,4 out:2", "takes 2 values, got 1"),
+        ("unpack 7/2.5/1,2/3 0 in:3,4 out:2", "more fields"),
+        ("unpack 300/2.5/1,2 0 in:3,4 out:2", "fits i8"),
+        ("unpack 7/2.5/1,2 0 3 out:2", "takes a pointer"),
+        ("unpack 7/2.5/1,2 0 in:f32:3,4 out:2", "const int*, got f32; give it as i32"),
+        ("unpack 7/2.5/1,2 0 in:3,4 out:2 -DX", "-D, -I and --flag are for source files"),
+    ] {
+        run(line).fails_with(&[words]);
+    }
+}
+
+#[test]
+fn the_timeout_covers_constructors() {
+    let kernels = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernels/endless_constructor.hsaco");
+    aqlrt(&["run", kernels, "unpack", "--timeout=0.1"]).fails_with(&["constructors", "after 100ms"]);
+}
+
+#[test]
+fn source_needs_a_compiler_and_says_how_to_get_one() {
+    aqlrt(&["run", SOURCE, "leave_alone", "null"])
+        .env("AQLRT_CLANG", "/absent")
+        .fails_with(&["apt install clang"]);
+}
+
+#[test]
 fn an_npy_file_that_would_be_misread_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let array = |descr, order, shape| {
         npy(&format!("'descr': {descr}, 'fortran_order': {order}, 'shape': {shape}"), &[0; 16])
     };
     for (file, words) in [
-        (array("'>f4'", "False", "(4,)"), "its type is >f4"),
+        (array("'<c8'", "False", "(2,)"), "its type is <c8"),
         (array("[('x', '<f4')]", "False", "(4,)"), "a struct"),
-        (array("'<f4'", "True", "(2, 2)"), "Fortran order"),
         (array("'<f4'", "False", "(5,)"), "needs 20 bytes and it has 16"),
         (array("'<f4'", "False", "(4294967296, 4294967296)"), "64 bits"),
         (b"\x93NUMPY\x01\x00\xff".to_vec(), "not a whole .npy file"),
@@ -135,8 +187,8 @@ fn types_are_checked_where_the_metadata_names_them() {
         let kernels = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/selftest.bundle");
         aqlrt(&["run", kernels, "add", a, b, "out:u32:1"])
     };
-    add("in:u32:1", "in:f32:2").fails_with(&["argument 1 is uint*, got f32; give it as u32"]);
-    add("in:i64:1", "in:u32:2").fails_with(&["argument 0 is uint*, got i64"]);
+    add("in:u32:1", "in:f32:2").fails_with(&["argument 1 is const uint*, got f32; give it as u32"]);
+    add("in:i64:1", "in:u32:2").fails_with(&["argument 0 is const uint*, got i64"]);
     assert_eq!(add("in:u8:1,1,0,0", "in:i32:2").text(), "259\n");
 }
 

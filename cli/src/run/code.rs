@@ -1,0 +1,117 @@
+//! The file that holds the kernel: code, or source that is compiled for the GPU.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use aqlrt::{Device, Externals, Module};
+use aqlrt_compile::{Language, Source};
+use aqlrt_loader::{Content, Error, Target, for_each_image};
+
+use crate::input::Input;
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Compiling {
+    /// Define a macro
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// Look for headers in this folder too
+    #[arg(short = 'I', value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
+    /// Pass this to the compiler, as in --flag=-ffast-math
+    #[arg(long = "flag", value_name = "FLAG", allow_hyphen_values = true)]
+    flags: Vec<OsString>,
+    /// hip, cuda, opencl, c, assembly or rust [default: as the file's name says]
+    #[arg(short = 'x', long, value_name = "LANGUAGE")]
+    language: Option<Language>,
+}
+
+pub enum File {
+    Code(Input),
+    Source(Box<Source>),
+}
+
+impl File {
+    pub fn open(path: &Path, options: &Compiling) -> anyhow::Result<Self> {
+        let language = options.language.or_else(|| Language::of_path(path));
+        let mut source = match language {
+            Some(Language::Rust) => Source::file(path).language(Language::Rust),
+            _ => {
+                let input = Input::open(path)?;
+                // Code is known by its contents, whatever it is called.
+                let is_text = matches!(
+                    for_each_image(input.bytes(), |_| ()),
+                    Err(Error::NotLoadable(Content::Text | Content::Unknown))
+                );
+                match (language, input) {
+                    (Some(language), Input::Piped(text)) if is_text => {
+                        Source::text(language, text).named(path)
+                    }
+                    (Some(language), _) if is_text => Source::file(path).language(language),
+                    (_, input) => {
+                        let Compiling { defines, folders, flags, .. } = options;
+                        ensure!(
+                            is_text || defines.len() + folders.len() + flags.len() == 0,
+                            "-D, -I and --flag are for source files, and this one is compiled; leave them out"
+                        );
+                        return Ok(Self::Code(input));
+                    }
+                }
+            }
+        };
+        for define in &options.defines {
+            let (name, value) = define.split_once('=').unwrap_or((define, "1"));
+            source = source.define(name, value);
+        }
+        source = options.folders.iter().fold(source, Source::include);
+        Ok(Self::Source(Box::new(options.flags.iter().fold(source, Source::flag))))
+    }
+
+    /// What it was built or written for. Most sources suit any GPU, and give none.
+    pub fn targets(&self) -> aqlrt_loader::Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        match self {
+            Self::Code(input) => for_each_image(input.bytes(), |image| targets.extend(image.target()))?,
+            Self::Source(source) => targets.extend(source.stated_target()),
+        }
+        Ok(targets)
+    }
+
+    pub fn code_for(&self, target: Target) -> aqlrt_compile::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::Code(input) => Ok(input.bytes().into()),
+            Self::Source(source) => {
+                // Loading says so if it does not suit the GPU, and --accept may let it in.
+                let code = source.compile(source.stated_target().unwrap_or(target))?;
+                output::progress(code.warnings());
+                Ok(code.into_bytes().into())
+            }
+        }
+    }
+}
+
+/// Loads code, and gives its constructors no longer than `timeout`.
+pub fn load(device: &Device, code: &[u8], timeout: Option<Duration>) -> anyhow::Result<Module> {
+    match device.load(code) {
+        Err(aqlrt::Error::HasConstructors) => {}
+        outcome => return Ok(outcome?),
+    }
+    // Loading blocks until they have finished. If they never do, the thread ends with the process.
+    let ((sender, receiver), device, code) = (mpsc::channel(), device.clone(), code.to_vec());
+    // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
+    #[allow(unsafe_code)]
+    let load = move || unsafe { device.load_trusted(&code, &Externals::new()) };
+    std::thread::Builder::new().spawn(move || sender.send(load()))?;
+    let timeout = timeout.unwrap_or(Duration::MAX);
+    match receiver.recv_timeout(timeout) {
+        Err(RecvTimeoutError::Timeout) => {
+            bail!("the constructors of its variables have not finished after {timeout:?}; raise --timeout")
+        }
+        outcome => Ok(outcome??),
+    }
+}
