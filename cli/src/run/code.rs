@@ -1,10 +1,10 @@
 //! The file that holds the kernel: code, or source that is compiled for the GPU.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use aqlrt::{Device, Externals, Module};
@@ -97,21 +97,16 @@ impl File {
 
 /// Loads code, and gives its constructors no longer than `timeout`.
 pub fn load(device: &Device, code: &[u8], timeout: Option<Duration>) -> anyhow::Result<Module> {
-    match device.load(code) {
-        Err(aqlrt::Error::HasConstructors) => {}
-        outcome => return Ok(outcome?),
-    }
-    // Loading blocks until they have finished. If they never do, the thread ends with the process.
-    let ((sender, receiver), device, code) = (mpsc::channel(), device.clone(), code.to_vec());
+    thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
+    DEADLINE.set(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
+    let is_late = || DEADLINE.get().is_some_and(|deadline| Instant::now() >= deadline);
     // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
     #[allow(unsafe_code)]
-    let load = move || unsafe { device.load_trusted(&code, &Externals::new()) };
-    std::thread::Builder::new().spawn(move || sender.send(load()))?;
-    let timeout = timeout.unwrap_or(Duration::MAX);
-    match receiver.recv_timeout(timeout) {
-        Err(RecvTimeoutError::Timeout) => {
+    let load = || unsafe { device.load_trusted(code, &Externals::new()) };
+    match (aqlrt::interruptible(is_late, load), timeout) {
+        (Err(aqlrt::Error::Interrupted), Some(timeout)) => {
             bail!("the constructors of its variables have not finished after {timeout:?}; raise --timeout")
         }
-        outcome => Ok(outcome??),
+        (outcome, _) => Ok(outcome?),
     }
 }

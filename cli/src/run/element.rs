@@ -11,6 +11,7 @@ use crate::output::printable;
 #[derive(Clone, Copy)]
 pub struct Element {
     pub name: &'static str,
+    scalar: Scalar,
     pub size: usize,
     /// NumPy's code for it, without the byte order. It has none for bf16.
     pub numpy: Option<&'static str>,
@@ -19,9 +20,10 @@ pub struct Element {
 }
 
 macro_rules! element {
-    ($number:ident, $numpy:expr, $parse:expr) => {
+    ($number:ident, $scalar:ident, $numpy:expr, $parse:expr) => {
         Element {
             name: stringify!($number),
+            scalar: Scalar::$scalar,
             size: size_of::<$number>(),
             numpy: $numpy,
             parse: |text, bytes| $parse(text).map(|value: $number| bytes.extend(value.to_le_bytes())),
@@ -32,18 +34,18 @@ macro_rules! element {
 }
 
 const ELEMENTS: [Element; 12] = [
-    element!(i8, Some("i1"), integer),
-    element!(u8, Some("u1"), integer),
-    element!(i16, Some("i2"), integer),
-    element!(u16, Some("u2"), integer),
-    element!(i32, Some("i4"), integer),
-    element!(u32, Some("u4"), integer),
-    element!(i64, Some("i8"), integer),
-    element!(u64, Some("u8"), integer),
-    element!(f16, Some("f2"), |text| float(text, f16::is_infinite)),
-    element!(bf16, None, |text| float(text, bf16::is_infinite)),
-    element!(f32, Some("f4"), |text| float(text, f32::is_infinite)),
-    element!(f64, Some("f8"), |text| float(text, f64::is_infinite)),
+    element!(i8, I8, Some("i1"), integer),
+    element!(u8, U8, Some("u1"), integer),
+    element!(i16, I16, Some("i2"), integer),
+    element!(u16, U16, Some("u2"), integer),
+    element!(i32, I32, Some("i4"), integer),
+    element!(u32, U32, Some("u4"), integer),
+    element!(i64, I64, Some("i8"), integer),
+    element!(u64, U64, Some("u8"), integer),
+    element!(f16, F16, Some("f2"), |text| float(text, f16::is_infinite)),
+    element!(bf16, Bf16, None, |text| float(text, bf16::is_infinite)),
+    element!(f32, F32, Some("f4"), |text| float(text, f32::is_infinite)),
+    element!(f64, F64, Some("f8"), |text| float(text, f64::is_infinite)),
 ];
 
 fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
@@ -87,15 +89,10 @@ impl Element {
         }
     }
 
-    /// Single bytes stand for anything, and the sign of an integer is let pass. So are 16-bit integers for 16-bit
-    /// floats and the reverse, since C and NumPy often have nothing else to keep those in.
+    /// As for a typed launch, but C also keeps 16-bit floats in `unsigned short`, and an array's file cannot be cast.
     pub fn is_misread_as(self, wanted: Self) -> bool {
-        let is_integer = |element: Self| element.name.starts_with(['i', 'u']);
-        let is_same_kind = match self.size {
-            2 => is_integer(self) || is_integer(wanted) || self.name == wanted.name,
-            _ => is_integer(self) == is_integer(wanted),
-        };
-        self.size > 1 && wanted.size > 1 && (self.size != wanted.size || !is_same_kind)
+        let is_raw = wanted.size == 1 || (wanted.scalar == Scalar::U16 && self.size == 2);
+        self.size > 1 && !is_raw && !aqlrt::stands_for(self.scalar, wanted.scalar)
     }
 
     /// The bytes of comma-separated values.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use aqlrt::Device;
-use aqlrt_loader::{CodeObject, Declaration, demangle};
+use aqlrt_loader::demangle;
 
 use self::code::File;
 use self::element::Element;
@@ -108,8 +108,7 @@ fn execute(arguments: &Arguments, device: &Device, code: &[u8]) -> anyhow::Resul
     let kernel =
         code::load(device, code, arguments.timeout).and_then(|module| Ok(module.kernel(&arguments.kernel)?));
     let kernel = kernel.with_context(|| arguments.file_name())?;
-    let declarations = CodeObject::select(code, kernel.info().target(), None)?.signatures().of(kernel.info());
-    let operands = parse_operands(&arguments.operands, &kernel, &declarations)?;
+    let operands = parse_operands(&arguments.operands, &kernel)?;
     let (results, saves) =
         (operands.iter().filter(|operand| operand.is_result()).count(), arguments.save.len());
     ensure!(
@@ -121,11 +120,8 @@ fn execute(arguments: &Arguments, device: &Device, code: &[u8]) -> anyhow::Resul
     launch::launch(device, &kernel, arguments.geometry.grid(kernel.info())?, &operands, arguments.timeout)
 }
 
-fn parse_operands(
-    words: &[OsString],
-    kernel: &aqlrt::Kernel,
-    declarations: &[Declaration],
-) -> anyhow::Result<Vec<Operand>> {
+fn parse_operands(words: &[OsString], kernel: &aqlrt::Kernel) -> anyhow::Result<Vec<Operand>> {
+    let declarations = kernel.declarations();
     ensure!(
         !kernel.info().kernarg().is_described() || words.len() == declarations.len(),
         "{} takes {}, got {}; `aqlrt inspect` lists them",

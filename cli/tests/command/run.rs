@@ -53,6 +53,7 @@ fn the_grid_has_sensible_defaults() {
     for (options, sizes) in [
         ("", "1 1 1 1\n"),
         (" --group 8,2", "8 2 8 2\n"),
+        (" --items 0", "0 0 0 0\n"),
         (" --items 1000,3", "1000 3 250 1\n"),
         (" --groups 3,2 --group 16,4", "48 8 16 4\n"),
     ] {
@@ -167,7 +168,6 @@ fn wrong_arguments_are_refused_with_the_numbers() {
         ("leave_alone out:f32:99999999999999", "out of GPU memory"),
         ("leave_alone out:u8:1 --save a.npy --save b.npy", "2 times for 1 result"),
         ("leave_alone out:u8:1 --save /", "cannot write /"),
-        ("leave_alone null --items 0", "the grid is 0"),
         ("leave_alone null --items 1,2,3,4", "one to three numbers"),
         ("leave_alone null --groups 2", "add --group"),
         ("leave_alone null --group 2048", "allows 1024"),
