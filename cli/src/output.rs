@@ -45,6 +45,13 @@ pub fn printable(name: impl Display) -> impl Display {
     })
 }
 
+/// A parameter's type and name, or whichever of them is known.
+pub fn declaration(declared: &aqlrt_loader::Declaration) -> Option<String> {
+    let words: Vec<_> =
+        [&declared.spelling, &declared.name].into_iter().flatten().map(String::as_str).collect();
+    (!words.is_empty()).then(|| printable(words.join(" ")).to_string())
+}
+
 /// "1 kernel", "2 kernels".
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();

@@ -10,9 +10,12 @@ use serde_json::Value;
 
 use crate::clang::rocm;
 use crate::compiler::setting;
-use crate::files::{find_program, prerequisites};
+use crate::files::{self, find_program, prerequisites};
 use crate::process::Runner;
 use crate::{Code, Compiler, Error, Result, Source};
+
+/// It mends `println!`, as its source says. The linker drops it from a crate that does not print.
+const PRINTER: &[u8] = include_bytes!("../kernels/rust_print.bc");
 
 pub(crate) fn compile(
     compiler: &Compiler,
@@ -44,7 +47,15 @@ pub(crate) fn compile(
         "--color=never",
         "--message-format=json-render-diagnostics",
     ]);
-    command.arg("--manifest-path").arg(&manifest).arg("--target-dir").arg(folder);
+    command.arg("--manifest-path").arg(&manifest).arg("--target-dir").arg(&folder);
+    // Its name holds its hash, so that cargo links again when it changes.
+    let printer = folder.join(format!("print-{:.16}.bc", blake3::hash(PRINTER).to_hex()));
+    if !std::fs::read(&printer).is_ok_and(|present| present == PRINTER) {
+        files::write(&printer, PRINTER)?;
+    }
+    command.args(["--", "-C"]).arg([OsStr::new("link-arg="), printer.as_os_str()].join(OsStr::new("")));
+    // Rust names the kernels' descriptors to the linker, which has yet to make them from the bitcode.
+    command.args(["-Clink-arg=--undefined-version", "-Clink-arg=--no-gc-sections"]);
     set_environment(&mut command, compiler, source, target)?;
 
     let finished = runner.run(&mut command)?;

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import context as tools
+from .command import inspect
 from .context import PROGRAMS, Argument, Context, expect
 from .hsa_offload import LLVM_19
 
@@ -19,6 +20,10 @@ def aqlrt_run(
     """With a cache of the judge's own and, unless `env` says otherwise, without ROCm."""
     usual = {"AQLRT_EMULATE": target, "AQLRT_CACHE_DIR": str(context.work / "cache"), "AQLRT_NO_ROCM": "1"}
     return tools.run(context.aqlrt, "run", *arguments, env={**usual, **(env or {})}, check=check)
+
+
+def python_with_numpy() -> Path:
+    return tools.virtual_environment("numpy-and-hub", "numpy", "huggingface_hub", "safetensors") / "python"
 
 
 def with_libraries() -> dict[str, str]:
@@ -63,6 +68,19 @@ def check_hip(context: Context, target: str, env: Environment, *options: str) ->
     expect(re.search(failed, refusal) and "trapped" in refusal, f"assert {where}: {refusal}")
 
 
+def check_heap(context: Context, target: str) -> None:
+    arguments: list[Argument] = [
+        SOURCES / "features.hip",
+        "allocate",
+        "--items=3",
+        "out:3",
+        "-DLANES=warpSize",
+        "-DHEAP",
+    ]
+    printed = aqlrt_run(context, target, *arguments, env=with_libraries()).stdout
+    expect(printed == "24.0 25.0 26.0\n", f"new and tgamma on {target}: {printed}")
+
+
 def check_opencl(context: Context, target: str, env: Environment, *options: str) -> None:
     source = SOURCES / "features.cl"
     launch = [
@@ -79,7 +97,7 @@ def check_opencl(context: Context, target: str, env: Environment, *options: str)
     theirs = aqlrt_run(context, target, source, *launch, "-DONLY_ROCM", env=with_libraries() | clang_19())
     pairs = enumerate(zip(ours, theirs.stdout.split(), strict=True))
     wrong = [(divmod(index, 48), a, b) for index, (a, b) in pairs if a != b]
-    expect(not wrong, f"OpenCL C on {target} differs from the device libraries: {wrong[:9]}")
+    expect(not wrong, f"OpenCL C on {target} with {env} differs from the device libraries: {wrong[:9]}")
     printed = aqlrt_run(context, target, source, "print", "--items=2", "0.5", *options, env=env).stdout
     expect(sorted(printed.splitlines()) == ["0: words 0.50 3,-4", "1: words 0.50 3,-4"], f"printf: {printed}")
 
@@ -156,13 +174,21 @@ def compiled(context: Context, target: str, source: Path, folder: Path, *options
     return folder / "code"
 
 
-def check_debug_info_changes_no_code(context: Context, target: str) -> None:
-    texts = []
+def check_cost_of_debug_info(context: Context, target: str) -> None:
+    """LLVM misses a few peepholes around the notes of where variables are. It must come to no more than that."""
+    costs = []
     for flag in ("-g", "-g0"):
-        folder = context.work / f"{target}{flag}"
-        compiled(context, target, SOURCES / "features.hip", folder, "-DLANES=warpSize", f"--flag={flag}")
-        texts.append(tools.run(tools.llvm() / "llvm-objdump", "-d", "code", cwd=folder).stdout)
-    expect(texts[0] == texts[1] and "s_endpgm" in texts[0], f"-g changes the code for {target}")
+        options = ["-DLANES=warpSize", f"--flag={flag}"]
+        code = compiled(context, target, SOURCES / "features.hip", context.work / f"{target}{flag}", *options)
+        kernels = inspect(context, code)[0]["kernels"]
+        resources = [(each["occupancy"], each["private_segment_fixed_size"]) for each in kernels]
+        costs.append(
+            (resources, len(tools.run(tools.llvm() / "llvm-objdump", "-d", code).stdout.splitlines()))
+        )
+    expect(
+        costs[0][0] == costs[1][0] and costs[0][1] < 1.01 * costs[1][1],
+        f"-g costs too much on {target}: {costs}",
+    )
 
 
 def older_clangs(context: Context) -> list[dict[str, str]]:
@@ -186,7 +212,7 @@ def run(context: Context) -> None:
         check_hip(context, target, {}, "-DAS_CUDA")
         check_hip(context, target, with_headers(), "-DONLY_ROCM")
         check_opencl(context, target, with_libraries())
-        check_debug_info_changes_no_code(context, target)
+        check_cost_of_debug_info(context, target)
     for target in narrow if context.long else narrow[:1]:
         check_hip(context, target, {}, "--flag=-mwavefrontsize64")
     for target in some if context.long else ():
@@ -194,9 +220,12 @@ def run(context: Context) -> None:
         check_hip(context, target, {}, "--flag=-O0")
         check_opencl(context, target, {}, "--flag=-mwavefrontsize64")
     for env in older_clangs(context):
-        for target in [each for each in some if context.long and each != "gfx1201"] or some[:1]:
+        newest = "gfx11" if env["AQLRT_CLANG"].endswith("18") else "gfx13"
+        known = [each for each in some if each.startswith("gfx9") or each < newest]
+        for target in known if context.long else known[:1]:
             check_hip(context, target, env)
             check_opencl(context, target, env)
             check_c_and_assembly(context, target, env)
+    check_heap(context, some[0])
     check_mistakes(context, some[0])
     check_cache(context, some[0])

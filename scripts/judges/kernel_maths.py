@@ -18,7 +18,12 @@ UNARY = {
     **dict.fromkeys("tan asin acos atan sinh cosh tanh asinh acosh atanh erf".split(), 4),
     "erfc": 6,
 }
-BINARY = {**dict.fromkeys("fmod remainder fdim nextafter".split(), 0), "hypot": 2, "atan2": 3, "pow": 3}
+BINARY = {
+    **dict.fromkeys("fmod remainder fdim nextafter copysign".split(), 0),
+    "hypot": 2,
+    "atan2": 3,
+    "pow": 3,
+}
 SPECIAL = [0.0, 0.5, 1.0, 2.0, 3.0, 1e-40, 5e-324, 3e38, 1.7e308, math.pi, math.pi / 2, math.inf, math.nan]
 LIBM = ctypes.CDLL("libm.so.6")
 

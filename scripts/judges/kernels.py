@@ -26,7 +26,7 @@ def sources() -> list[Path]:
 def compile_kernel(source: Path, target: str, flags: list[str], output: Path) -> None:
     """Compiles and links one code object."""
     command: list[str | Path] = [tools.llvm() / "clang", "-O2", "-fno-ident", f"-ffile-prefix-map={ROOT}=."]
-    amdgcn = ["-target", "amdgcn-amd-amdhsa", f"-mcpu={target}"]
+    amdgcn = ["-target", "amdgcn-amd-amdhsa", *([] if target == "any" else [f"-mcpu={target}"])]
     match source.suffix:
         case ".c":
             command += [*amdgcn, "-nogpulib", "-ffreestanding", "-fvisibility=hidden"]
@@ -44,7 +44,10 @@ def compile_kernel(source: Path, target: str, flags: list[str], output: Path) ->
             bitcode = output.with_suffix(".bc")
             tools.run(*command, "-cl-std=CL2.0", *flags, "-c", "-emit-llvm", source, "-o", bitcode)
             source = bitcode
-    tools.run(*command, *flags, source, "-o", output)
+    if output_is_bitcode := "-emit-llvm" in flags:
+        # Bitcode keeps its source's path as it was given.
+        source = source.relative_to(ROOT)
+    tools.run(*command, *flags, source, "-o", output, cwd=ROOT if output_is_bitcode else None)
 
 
 def bundle(objects: dict[str, Path], compress: bool, output: Path) -> None:

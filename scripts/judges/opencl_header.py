@@ -20,6 +20,16 @@ ABSENT = (
 )
 
 
+# Tests that use images, and cases whose kernels store past the end of the buffers that they ask for.
+LEFT_OUT = r"(image-.*|sampler).cl"
+OVERRUNS = (
+    "pyrit-wpa-psk.cl: Full|"
+    r"bswap.cl: v_bswap_v.*|clz-optimizations.cl: v_.*_u16|constant-load.cl: constant load global write int"
+)
+# These expect NaN of copysign(-4, NaN) and fmod(3, inf), and infinity of pow(2^31, -inf). `kernel_maths` covers them.
+MISTAKEN = r"builtin-float-(copysign|fmod|pow)-1.0.generated.cl: .*"
+
+
 def verdict(context: Context, target: str, test: Path) -> str:
     config, cases = parse(test.read_text(errors="replace"))
     standard = "CL2.0" if int(config.get("clc_version_min", 10)) >= 20 else "CL1.2"
@@ -41,7 +51,7 @@ def verdict(context: Context, target: str, test: Path) -> str:
             try:
                 run_case(context, target, code, case)
             except Failure as failure:
-                if not any(re.fullmatch(pattern, name) for pattern in EXCUSED):
+                if not any(re.fullmatch(pattern, name) for pattern in [*EXCUSED, OVERRUNS, MISTAKEN]):
                     print(f"{name}: {str(failure)[-300:]}", flush=True)
                     return "failed"
     return "passed"
@@ -56,6 +66,7 @@ def run(context: Context) -> None:
         for test in sorted((piglit() / name).rglob("*.cl"))
         if test.name not in NOT_RUN
     ]
+    tests = [test for test in tests if not re.fullmatch(LEFT_OUT, test.name)]
     target = context.targets[-1]
     verdicts = Counter(verdict(context, target, test) for test in tests[:: 1 if context.long else STRIDE])
     print(f"{target}:", ", ".join(f"{count} {word}" for word, count in verdicts.items()))

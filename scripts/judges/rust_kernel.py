@@ -12,13 +12,18 @@ CRATE = ROOT / "examples/kernels/collatz"
 BUNDLE = CRATE.with_suffix(".bundle")
 
 
-def compile_crate(crate: Path, name: str, target: str) -> Path:
-    """Builds a `cdylib` for a GPU, with `core` from source, which takes half a minute the first time."""
+def rust_source() -> dict[str, str]:
+    """The environment in which cargo finds the source of `core` without rustup's component."""
     version = tools.run("rustc", "--version").stdout.split()[1]
     library = tools.conda(f"rust-src-{version}", f"rust-src={version}", dependencies=False)
+    return {"__CARGO_TESTS_ONLY_SRC_ROOT": str(library / "lib/rustlib/src/rust/library")}
+
+
+def compile_crate(crate: Path, name: str, target: str) -> Path:
+    """Builds a `cdylib` for a GPU, with `core` from source, which takes half a minute the first time."""
     output = tools.CACHE / f"rust-kernel-{target}"
     env = {
-        "__CARGO_TESTS_ONLY_SRC_ROOT": str(library / "lib/rustlib/src/rust/library"),
+        **rust_source(),
         "CARGO_TARGET_DIR": str(output),
         "RUSTC_BOOTSTRAP": "1",
         "RUSTFLAGS": f"-Ctarget-cpu={target}",

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use aqlrt_loader::{
-    CodeObject, Container, Error, Image, Kernel, Occupancy, Target, Variable, for_each_image,
+    CodeObject, Container, Error, Image, Kernel, Occupancy, Signatures, Target, Variable, for_each_image,
 };
 
 use crate::input::Input;
@@ -42,6 +42,7 @@ struct Code {
     version: u32,
     image_size: usize,
     kernels: Vec<Kernel>,
+    signatures: Signatures,
     variables: Vec<Variable>,
     externals: Vec<String>,
 }
@@ -123,6 +124,7 @@ impl Report {
                     Some(name) => vec![exports.kernel(name)?.clone()],
                     None => exports.kernels().to_vec(),
                 },
+                signatures: code.signatures(),
                 variables,
                 externals: code.externals().map(str::to_owned).collect(),
             })

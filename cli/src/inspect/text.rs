@@ -2,10 +2,12 @@
 
 use std::io::{self, Write};
 
-use aqlrt_loader::{KernargLayout, Kernel, KernelKind, Occupancy, OccupancyLimit, Parameter, demangle};
+use aqlrt_loader::{
+    Declaration, KernargLayout, Kernel, KernelKind, Occupancy, OccupancyLimit, Parameter, demangle,
+};
 
 use super::{Code, Report, occupancy};
-use crate::output::{counted, list, printable};
+use crate::output::{counted, declaration, list, printable};
 
 pub(super) fn write(out: &mut dyn Write, reports: &[Report]) -> io::Result<()> {
     for (index, report) in reports.iter().enumerate() {
@@ -42,14 +44,14 @@ fn write_code(out: &mut dyn Write, code: &Code) -> io::Result<()> {
     for name in &code.externals {
         writeln!(out, "  external {}: for the host to define", readable(name))?;
     }
-    code.kernels.iter().try_for_each(|kernel| write_kernel(out, kernel))
+    code.kernels.iter().try_for_each(|kernel| write_kernel(out, kernel, &code.signatures.of(kernel)))
 }
 
 fn readable(name: &str) -> String {
     printable(demangle(name).as_deref().unwrap_or(name)).to_string()
 }
 
-fn write_kernel(out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
+fn write_kernel(out: &mut dyn Write, kernel: &Kernel, declarations: &[Declaration]) -> io::Result<()> {
     writeln!(out, "\n  kernel {}", readable(kernel.name()))?;
     let mut field = |name: &str, value: String| writeln!(out, "    {name:<10} {value}");
     if demangle(kernel.name()).is_some() {
@@ -94,7 +96,7 @@ fn write_kernel(out: &mut dyn Write, kernel: &Kernel) -> io::Result<()> {
     if layout.size() > 0 {
         writeln!(out, "      offset  size")?;
     }
-    for Row { offset, size, text } in kernarg_map(layout) {
+    for Row { offset, size, text } in kernarg_map(layout, declarations) {
         writeln!(out, "      {offset:>6} {size:>5}  {text}")?;
     }
     Ok(())
@@ -107,15 +109,15 @@ struct Row {
 }
 
 /// Accounts for every byte of the segment. The rows inside the implicit block are indented under it.
-fn kernarg_map(layout: &KernargLayout) -> Vec<Row> {
+fn kernarg_map(layout: &KernargLayout, declarations: &[Declaration]) -> Vec<Row> {
     if !layout.is_described() {
         return vec![Row { offset: 0, size: layout.size(), text: "(not described by the metadata)".into() }];
     }
     let width = layout.parameters().iter().map(|parameter| parameter.kind().name().len()).max().unwrap_or(0);
-    let explicit = layout.parameters().iter().map(|parameter| Row {
+    let explicit = layout.parameters().iter().zip(declarations).map(|(parameter, declared)| Row {
         offset: parameter.offset(),
         size: parameter.size(),
-        text: describe(parameter, width),
+        text: describe(parameter, declared, width),
     });
     let hidden = layout.hidden_parameters().iter().map(|hidden| Row {
         offset: hidden.offset(),
@@ -143,8 +145,8 @@ fn kernarg_map(layout: &KernargLayout) -> Vec<Row> {
     rows
 }
 
-fn describe(parameter: &Parameter, kind_width: usize) -> String {
-    let declaration: Vec<_> = [parameter.type_name(), parameter.name()].into_iter().flatten().collect();
-    let text = format!("{:<kind_width$}  {}", parameter.kind().name(), printable(declaration.join(" ")));
+fn describe(parameter: &Parameter, declared: &Declaration, kind_width: usize) -> String {
+    let text =
+        format!("{:<kind_width$}  {}", parameter.kind().name(), declaration(declared).unwrap_or_default());
     text.trim_end().to_owned()
 }

@@ -122,13 +122,19 @@ fn execute(arguments: &Arguments, device: &Device, code: &[u8]) -> anyhow::Resul
 
 fn parse_operands(words: &[OsString], kernel: &aqlrt::Kernel) -> anyhow::Result<Vec<Operand>> {
     let declarations = kernel.declarations();
-    ensure!(
-        !kernel.info().kernarg().is_described() || words.len() == declarations.len(),
-        "{} takes {}, got {}; `aqlrt inspect` lists them",
-        printable(demangle(kernel.name()).as_deref().unwrap_or(kernel.name())),
-        counted(declarations.len(), "argument"),
-        words.len()
-    );
+    if kernel.info().kernarg().is_described() && words.len() != declarations.len() {
+        let known: Option<Vec<_>> = declarations.iter().map(output::declaration).collect();
+        bail!(
+            "{} takes {}, got {}; {}",
+            printable(demangle(kernel.name()).as_deref().unwrap_or(kernel.name())),
+            counted(declarations.len(), "argument"),
+            words.len(),
+            known.map_or("`aqlrt inspect` lists them".into(), |known| format!(
+                "give it ({})",
+                known.join(", ")
+            ))
+        );
+    }
     let parse = |(index, word): (usize, &OsString)| {
         let declared = declarations.get(index).cloned().unwrap_or_default();
         let operand = Operand::parse(word, &declared.ty)

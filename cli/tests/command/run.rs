@@ -109,6 +109,7 @@ fn values_take_the_types_that_the_file_declares() {
     };
     assert_eq!(run("unpack 7/2.5/1,2 -0.25 in:3,4 out:2").text(), "7.0 2.5 2.0 -0.25 4.0 0.0 0.0 0.0\n");
     for (line, words) in [
+        ("unpack", "give it (Record record, _Float16 half, const int* in, float4* out)"),
         ("unpack 7/2.5 0 in:3,4 out:2", "too few fields"),
         ("unpack 7/2.5/1 0 in:3,4 out:2", "takes 2 values, got 1"),
         ("unpack 7/2.5/1,2/3 0 in:3,4 out:2", "more fields"),

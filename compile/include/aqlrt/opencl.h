@@ -13,6 +13,13 @@
     X(2, s0, s1, __VA_ARGS__) X(3, s01, s2, __VA_ARGS__) X(4, lo, hi, __VA_ARGS__) \
     X(8, lo, hi, __VA_ARGS__) X(16, lo, hi, __VA_ARGS__)
 
+// It applies X to each address space that a function may store to.
+#ifdef __opencl_c_generic_address_space
+#define __AQLRT_WRITABLE_SPACES(X, ...) X(__generic, __VA_ARGS__)
+#else
+#define __AQLRT_WRITABLE_SPACES(X, ...) X(__global, __VA_ARGS__) X(__local, __VA_ARGS__) X(__private, __VA_ARGS__)
+#endif
+
 // The vector forms of a function, from its form for shorter vectors. R is the type of the result.
 #define __AQLRT_SPLIT_1(n, a, b, R, name, T) __AQLRT_BUILT_IN R##n name(T##n x) { return (R##n)(name(x.a), name(x.b)); }
 #define __AQLRT_SPLIT_2(n, a, b, R, name, T, U) \

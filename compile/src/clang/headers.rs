@@ -41,6 +41,7 @@ const FOR_HIP: &[Header] = &[
     ("hip/hip_vector_types.h", ""),
     ("hip/hip_fp16.h", HALF_NAMES),
     ("hip/hip_bf16.h", ""),
+    ("hip/hip_bfloat16.h", ""),
     ("cuda.h", ""),
     ("cuda_runtime.h", ""),
     ("device_launch_parameters.h", ""),
@@ -53,6 +54,7 @@ const FOR_HIP: &[Header] = &[
 const FOR_C: &[Header] = &[
     ("assert.h", "#include \"aqlrt/assert.h\"\n"),
     ("math.h", "#include \"aqlrt/libm.h\"\n"),
+    ("string.h", "#include <stddef.h>\n#define memcpy __builtin_memcpy\n#define memset __builtin_memset\n"),
     (
         "stdio.h",
         "#include \"aqlrt/printf_buffer.h\"\n__attribute__((format(printf, 1, 2))) int printf(const char *, ...);\n",

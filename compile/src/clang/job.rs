@@ -8,9 +8,9 @@ use std::process::Command;
 
 use aqlrt_loader::{Features, Target};
 
-use super::headers;
 use super::rocm::Rocm;
 use super::toolchain::Toolchain;
+use super::{headers, scan};
 use crate::{Error, Language, Result, Source, files};
 
 /// What debug information and diagnostics call the temporary folder. The loader knows that lines under its
@@ -68,7 +68,13 @@ impl Job<'_> {
             (Language::OpenCl, _) if self.rocm.has_all_built_ins => {
                 "#include <aqlrt/printf_buffer.h>\n".into()
             }
-            (Language::OpenCl, _) => "#include <aqlrt/opencl.h>\n#include <aqlrt/printf_buffer.h>\n".into(),
+            (Language::OpenCl, _) => {
+                let may_round = !self.source.flags.is_empty()
+                    || scan::may_name_a_rounding(text)
+                    || scan::may_name_a_rounding(&after);
+                let switch = if may_round { "#define __AQLRT_MAY_ROUND\n" } else { "" };
+                format!("{switch}#include <aqlrt/opencl.h>\n#include <aqlrt/printf_buffer.h>\n")
+            }
             _ => String::new(),
         };
         Ok(format!("#pragma clang system_header\n{before}{header}{after}"))

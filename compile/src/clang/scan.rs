@@ -38,3 +38,8 @@ pub(super) fn is_self_contained(text: &str, language: Language) -> bool {
     let joined: String = rest.flat_map(|line| line.split(['\\', '#', '"', ' ', '\t', '\r'])).collect();
     !OUTSIDE.iter().any(|word| joined.contains(word))
 }
+
+/// Whether OpenCL C could name a conversion such as `convert_int_rte`, itself or through a header or pasted words.
+pub(super) fn may_name_a_rounding(text: &str) -> bool {
+    ["_rt", "##", "include", "\\\n"].iter().any(|part| text.contains(part))
+}

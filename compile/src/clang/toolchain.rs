@@ -12,7 +12,7 @@ use crate::files::{find_program, stamp};
 use crate::process::Runner;
 use crate::{Compiler, Error, Result};
 
-/// Older ones lack the scoped atomics of our headers, and before 17 `exp`, `log` and `sqrt` were only approximate.
+/// Older ones lack built-ins that our headers use, such as the scoped atomics.
 pub(crate) const OLDEST: u32 = 18;
 /// How far `clang-N` is looked for.
 const NEWEST: u32 = 40;
@@ -32,6 +32,8 @@ pub(crate) fn oldest_for(processor: Processor) -> u32 {
     match processor.name() {
         "gfx950" | "gfx1153" | "gfx9-4-generic" => 20,
         "gfx1152" | "gfx1200" | "gfx1201" => 19,
+        // These ignore `s_trap`, so with 18 a kernel whose assertion fails seems to succeed.
+        "gfx1100" | "gfx1101" | "gfx1102" | "gfx1103" => 19,
         _ if processor.is_generic() => 19,
         _ => OLDEST,
     }

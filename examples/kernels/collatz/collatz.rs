@@ -1,15 +1,17 @@
 //! A GPU kernel in Rust. `scripts/build-rust-kernel` makes `collatz.bundle` of it.
 
 #![no_std]
-#![feature(abi_gpu_kernel, stdarch_amdgpu)]
+#![allow(internal_features)]
+#![feature(abi_gpu_kernel, core_intrinsics, stdarch_amdgpu)]
 
 mod steps;
 
 use core::arch::amdgpu::{workgroup_id_x, workitem_id_x};
 
+/// A trap fails the launch, where an endless loop would hang it.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
+    core::intrinsics::abort()
 }
 
 /// Sets `out[n]` to the number of steps from `n + 1`.

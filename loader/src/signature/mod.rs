@@ -36,6 +36,22 @@ impl Declaration {
         }
     }
 
+    /// Rust passes a struct of two scalars, such as a slice, as two parameters.
+    fn split_pair(self) -> Vec<Self> {
+        let is_scalar = |field: &Field| matches!(field.ty, Type::Scalar(_) | Type::Pointer { .. });
+        let part = |field: &Field| Self {
+            name: self.name.as_ref().map(|name| format!("{name}.{}", field.name)),
+            spelling: None,
+            ty: field.ty.clone(),
+        };
+        match &self.ty {
+            Type::Struct(pair) if pair.fields.len() == 2 && pair.fields.iter().all(is_scalar) => {
+                pair.fields.iter().map(part).collect()
+            }
+            _ => vec![self],
+        }
+    }
+
     /// Takes from `other` what it lacks itself.
     fn or(self, other: Self) -> Self {
         let is_vague = matches!(self.ty.target().unwrap_or(&self.ty), Type::Unknown);
@@ -93,6 +109,10 @@ impl Signatures {
                 && declared.iter().zip(parameters).all(|(each, parameter)| each.fits(parameter))
         };
         let debugged = self.debugged.get(&kernel.descriptor_offset()).cloned();
+        let debugged = debugged.map(|whole| match whole.len() < parameters.len() {
+            true => whole.into_iter().flat_map(Declaration::split_pair).collect(),
+            false => whole,
+        });
         let mangled = parameter_types(kernel.name());
         let mut sources =
             [debugged, mangled].map(|source| source.filter(fits).unwrap_or_default().into_iter());

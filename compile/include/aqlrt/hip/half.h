@@ -130,6 +130,7 @@ struct __hip_bfloat16 {
 __AQLRT_SMALL_FUNCTIONS(__half, __half2, half, half2)
 __AQLRT_SMALL_FUNCTIONS(__hip_bfloat16, __hip_bfloat162, bfloat16, bfloat162)
 
+using hip_bfloat16 = __hip_bfloat16;
 using __nv_bfloat16 = __hip_bfloat16;
 using __nv_bfloat162 = __hip_bfloat162;
 using nv_bfloat16 = __hip_bfloat16;

@@ -31,12 +31,22 @@ __AQLRT_INLINE __attribute__((noreturn)) void __trap() { __builtin_trap(); }
 __AQLRT_INLINE void *memcpy(void *to, const void *from, size_t size) { return __builtin_memcpy(to, from, size); }
 __AQLRT_INLINE void *memset(void *to, int byte, size_t size) { return __builtin_memset(to, byte, size); }
 __AQLRT_INLINE long long clock64() { return __builtin_readcyclecounter(); }
+__AQLRT_INLINE long clock() { return clock64(); }
 
-// Clang's <new> calls these, so they are declared even where nothing defines them. The link then names them.
+// The heap is that of AMD's device libraries. Without those, a use of it fails to link.
 extern "C" __device__ unsigned long __ockl_dm_alloc(unsigned long size);
 extern "C" __device__ void __ockl_dm_dealloc(unsigned long address);
 __AQLRT_INLINE void *malloc(size_t size) { return (void *)__ockl_dm_alloc(size); }
 __AQLRT_INLINE void free(void *address) { __ockl_dm_dealloc((unsigned long)address); }
+
+__device__ inline void *operator new(size_t size) { return malloc(size ? size : 1); }
+__device__ inline void *operator new[](size_t size) { return malloc(size ? size : 1); }
+__device__ inline void *operator new(size_t, void *place) noexcept { return place; }
+__device__ inline void operator delete(void *, void *) noexcept {}
+__device__ inline void operator delete(void *address) noexcept { free(address); }
+__device__ inline void operator delete[](void *address) noexcept { free(address); }
+__device__ inline void operator delete(void *address, size_t) noexcept { free(address); }
+__device__ inline void operator delete[](void *address, size_t) noexcept { free(address); }
 
 extern "C" __device__ inline __attribute__((used, visibility("hidden"))) void __cxa_pure_virtual() { __builtin_trap(); }
 

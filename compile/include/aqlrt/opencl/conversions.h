@@ -1,4 +1,4 @@
-// `convert_T`, with saturation for integers, and with each rounding from a float to an integer.
+// `convert_T`, with saturation and each rounding to an integer, and with rounding to the nearest float.
 #pragma once
 #pragma clang system_header
 
@@ -23,20 +23,32 @@
     __AQLRT_BUILT_IN To convert_##To##_sat(From x) { return result; } \
     __AQLRT_LENGTHS(__AQLRT_SATURATE_VECTOR, To, From)
 
+// These are most of the header's functions and take half a second to read, so a source that cannot use them has none.
+#ifdef __AQLRT_MAY_ROUND
+#define __AQLRT_ROUNDING(n, To, From, mode, rounded) \
+    __AQLRT_BUILT_IN To##n convert_##To##n##_##mode(From##n x) { return convert_##To##n(rounded(x)); }
+#define __AQLRT_BOTH_ROUNDINGS(n, To, From, mode, rounded) \
+    __AQLRT_ROUNDING(n, To, From, mode, rounded) \
+    __AQLRT_BUILT_IN To##n convert_##To##n##_sat_##mode(From##n x) { return convert_##To##n##_sat(rounded(x)); }
+#else
+#define __AQLRT_ROUNDING(...)
+#define __AQLRT_BOTH_ROUNDINGS(...)
+#endif
+#define __AQLRT_ROUNDINGS(To, From, to_even, to_zero, up, down) \
+    __AQLRT_SHAPES(__AQLRT_BOTH_ROUNDINGS, To, From, rte, to_even) \
+    __AQLRT_SHAPES(__AQLRT_BOTH_ROUNDINGS, To, From, rtz, to_zero) \
+    __AQLRT_SHAPES(__AQLRT_BOTH_ROUNDINGS, To, From, rtp, up) \
+    __AQLRT_SHAPES(__AQLRT_BOTH_ROUNDINGS, To, From, rtn, down)
+
 #define __AQLRT_FROM_INTEGER(To, From, least, most) \
     __AQLRT_CONVERT(To, From) \
-    __AQLRT_SATURATE(To, From, (To)__AQLRT_SATURATED((__int128_t)least, (__int128_t)most, (__int128_t)x))
-
-#define __AQLRT_ROUNDING(n, To, From, mode, rounded) \
-    __AQLRT_BUILT_IN To##n convert_##To##n##_##mode(From##n x) { return convert_##To##n(rounded(x)); } \
-    __AQLRT_BUILT_IN To##n convert_##To##n##_sat_##mode(From##n x) { return convert_##To##n##_sat(rounded(x)); }
+    __AQLRT_SATURATE(To, From, (To)__AQLRT_SATURATED((__int128_t)least, (__int128_t)most, (__int128_t)x)) \
+    __AQLRT_ROUNDINGS(To, From, , , , )
 #define __AQLRT_FROM_FLOAT(To, From, Worked, least, most) \
     __AQLRT_CONVERT(To, From) \
     __AQLRT_SATURATE(To, From, x != x ? 0 : x <= (Worked)least ? least : x >= (Worked)most ? most : (To)x) \
-    __AQLRT_SHAPES(__AQLRT_ROUNDING, To, From, rte, rint) \
-    __AQLRT_SHAPES(__AQLRT_ROUNDING, To, From, rtz, trunc) \
-    __AQLRT_SHAPES(__AQLRT_ROUNDING, To, From, rtp, ceil) \
-    __AQLRT_SHAPES(__AQLRT_ROUNDING, To, From, rtn, floor)
+    __AQLRT_ROUNDINGS(To, From, rint, trunc, ceil, floor)
+#define __AQLRT_TO_NEAREST(To, From) __AQLRT_CONVERT(To, From) __AQLRT_SHAPES(__AQLRT_ROUNDING, To, From, rte, )
 
 #define __AQLRT_FROM_INTEGERS(X, To, ...) \
     X(To, char, ##__VA_ARGS__) X(To, uchar, ##__VA_ARGS__) X(To, short, ##__VA_ARGS__) X(To, ushort, ##__VA_ARGS__) \
@@ -48,8 +60,8 @@
     __AQLRT_FROM_FLOAT(To, float, float, least, most) \
     __AQLRT_FROM_FLOAT(To, double, double, least, most)
 #define __AQLRT_TO_FLOAT(To) \
-    __AQLRT_FROM_INTEGERS(__AQLRT_CONVERT, To) \
-    __AQLRT_CONVERT(To, half) __AQLRT_CONVERT(To, float) __AQLRT_CONVERT(To, double)
+    __AQLRT_FROM_INTEGERS(__AQLRT_TO_NEAREST, To) \
+    __AQLRT_TO_NEAREST(To, half) __AQLRT_TO_NEAREST(To, float) __AQLRT_TO_NEAREST(To, double)
 
 __AQLRT_TO_INTEGER(char, CHAR_MIN, CHAR_MAX)
 __AQLRT_TO_INTEGER(uchar, 0, UCHAR_MAX)

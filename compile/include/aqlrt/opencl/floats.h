@@ -60,18 +60,23 @@ __AQLRT_EACH_2(double, nextafter, double, double, __aqlrt_nextafter_f64(x, y))
         T part = clamp((x - from) / (to - from), (T)0, (T)1); \
         return part * part * ((T)3 - (T)2 * part); \
     } \
-    __AQLRT_BUILT_IN T sincos(T x, T *cosine) { return *cosine = cos(x), sin(x); } \
-    __AQLRT_BUILT_IN T modf(T x, T *whole) { \
-        return *whole = trunc(x), copysign(x == *whole ? (T)0 : x - *whole, x); \
-    } \
-    __AQLRT_BUILT_IN T fract(T x, T *whole) { \
+    __AQLRT_WRITABLE_SPACES(__AQLRT_TWO_RESULTS, T)
+
+#define __AQLRT_TWO_RESULTS(space, T) \
+    __AQLRT_BUILT_IN T sincos(T x, space T *cosine) { return *cosine = cos(x), sin(x); } \
+    __AQLRT_BUILT_IN T modf(T x, space T *whole) { return *whole = trunc(x), copysign(x == trunc(x) ? (T)0 : x - trunc(x), x); } \
+    __AQLRT_BUILT_IN T fract(T x, space T *whole) { \
         T rest = x - (*whole = floor(x)); \
-        return x == *whole ? copysign((T)0, x) : rest == (T)1 ? nextafter((T)1, (T)0) : rest; \
+        return x == floor(x) ? copysign((T)0, x) : rest == (T)1 ? nextafter((T)1, (T)0) : rest; \
     }
+
+#define __AQLRT_FREXP(space, n, T) \
+    __AQLRT_BUILT_IN T##n frexp(T##n x, space int##n *exponent) { return *exponent = __aqlrt_exponent(x), __aqlrt_mantissa(x); }
 
 #define __AQLRT_VECTOR_FLOAT(n, a, b, T, S, least_normal) \
     __AQLRT_RELATIONS(T##n, S##n, least_normal) \
     __AQLRT_FORMULAS(T##n, T) \
+    __AQLRT_WRITABLE_SPACES(__AQLRT_FREXP, n, T) \
     __AQLRT_BUILT_IN T##n mix(T##n x, T##n y, T part) { return mix(x, y, (T##n)part); } \
     __AQLRT_BUILT_IN T##n step(T edge, T##n x) { return step((T##n)edge, x); } \
     __AQLRT_BUILT_IN T##n smoothstep(T from, T to, T##n x) { return smoothstep((T##n)from, (T##n)to, x); }
@@ -88,6 +93,8 @@ __AQLRT_EACH_2(double, nextafter, double, double, __aqlrt_nextafter_f64(x, y))
 
 #define __AQLRT_FLOAT(T, S, U, Worked, suffix, least_normal) \
     __AQLRT_SELECTIONS(T, S, U) \
+    __AQLRT_EACH_1(int, __aqlrt_exponent, T, __builtin_amdgcn_frexp_exp##suffix(x)) \
+    __AQLRT_EACH_1(T, __aqlrt_mantissa, T, __builtin_amdgcn_frexp_mant##suffix(x)) \
     __AQLRT_RELATIONS(T, int, least_normal) \
     __AQLRT_FORMULAS(T, T) \
     __AQLRT_LENGTHS(__AQLRT_VECTOR_FLOAT, T, S, least_normal) \
@@ -97,10 +104,7 @@ __AQLRT_EACH_2(double, nextafter, double, double, __aqlrt_nextafter_f64(x, y))
     __AQLRT_LENGTHS(__AQLRT_SPREAD_2, ldexp, T, int) \
     __AQLRT_EACH_2(T, pown, T, int, copysign(pow((Worked)fabs(x), (Worked)y), (Worked)(y & 1 ? x : 1))) \
     __AQLRT_EACH_2(T, powr, T, T, x < 0 ? (T)NAN : pow(fabs(x), y)) \
-    __AQLRT_BUILT_IN T frexp(T x, int *exponent) { \
-        *exponent = __builtin_amdgcn_frexp_exp##suffix(x); \
-        return __builtin_amdgcn_frexp_mant##suffix(x); \
-    } \
+    __AQLRT_WRITABLE_SPACES(__AQLRT_FREXP, , T) \
     __AQLRT_GEOMETRY(T, T, x * y, fabs(x)) \
     __AQLRT_GEOMETRY(T##2, T, x.x * y.x + x.y * y.y, hypot(x.x, x.y)) \
     __AQLRT_GEOMETRY(T##3, T, dot(x.xy, y.xy) + x.z * y.z, hypot(length(x.xy), x.z)) \

@@ -20,6 +20,11 @@
 
 #define __AQLRT_SATURATED(least, most, value) ((value) < (least) ? (least) : (value) > (most) ? (most) : (value))
 
+// A bit after the number ends the count. LLVM 18 turns a test of a byte for 0 into a count of 32.
+__AQLRT_INLINE int __aqlrt_leading_zeroes(ulong x, int bits) {
+    return bits == 64 ? x ? __builtin_clzl(x) : 64 : __builtin_clzl((x << 1 | 1) << (63 - bits));
+}
+
 // Wide holds any product of two T.
 #define __AQLRT_INTEGER(T, S, U, Wide, bits, least, most) \
     __AQLRT_SELECTIONS(T, S, U) \
@@ -33,7 +38,7 @@
     __AQLRT_EACH_3(T, mad_hi, T, T, (U)mul_hi(x, y) + (U)z) \
     __AQLRT_EACH_3(T, mad_sat, T, T, __AQLRT_SATURATED(least, most, (Wide)x * y + z)) \
     __AQLRT_EACH_2(T, rotate, T, T, __builtin_rotateleft##bits(x, y)) \
-    __AQLRT_EACH_1(T, clz, T, x == 0 ? bits : __builtin_clzl((U)x) - (64 - bits)) \
+    __AQLRT_EACH_1(T, clz, T, __aqlrt_leading_zeroes((U)x, bits)) \
     __AQLRT_EACH_1(T, ctz, T, x == 0 ? bits : __builtin_ctzl((U)x)) \
     __AQLRT_EACH_1(T, popcount, T, __builtin_popcountl((U)x))
 __AQLRT_INTEGER(char, char, uchar, int, 8, CHAR_MIN, CHAR_MAX)

@@ -2,12 +2,6 @@
 #pragma once
 #pragma clang system_header
 
-#ifdef __opencl_c_generic_address_space
-#define __AQLRT_WRITABLE_SPACES(X, ...) X(__generic, __VA_ARGS__)
-#else
-#define __AQLRT_WRITABLE_SPACES(X, ...) X(__global, __VA_ARGS__) X(__local, __VA_ARGS__) X(__private, __VA_ARGS__)
-#endif
-
 // `Stored` is the type in memory, and `stride` counts those from one vector to the next.
 #define __AQLRT_LOAD(space, name, n, T, Stored, stride) \
     __AQLRT_BUILT_IN T##n name(size_t offset, const space Stored *from) { \

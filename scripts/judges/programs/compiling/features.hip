@@ -95,3 +95,11 @@ extern "C" __global__ void print(float half) {
 extern "C" __global__ void refuse(int limit) {
     assert((int)threadIdx.x < limit);
 }
+
+#ifdef HEAP
+extern "C" __global__ void allocate(float *out) {
+    float *volatile kept = new float(tgammaf(5 + out[threadIdx.x]));
+    out[threadIdx.x] = *kept + threadIdx.x;
+    delete kept;
+}
+#endif

@@ -1,13 +1,14 @@
 //! y = a x + y, in workgroups of 64.
 
 #![no_std]
-#![feature(abi_gpu_kernel, stdarch_amdgpu)]
+#![allow(internal_features)]
+#![feature(abi_gpu_kernel, core_intrinsics, stdarch_amdgpu)]
 
 use core::arch::amdgpu::{workgroup_id_x, workitem_id_x};
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
+    core::intrinsics::abort()
 }
 
 /// # Safety

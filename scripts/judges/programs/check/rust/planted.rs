@@ -4,7 +4,8 @@
 //! Rust cannot declare yet.
 
 #![no_std]
-#![feature(abi_gpu_kernel, stdarch_amdgpu)]
+#![allow(internal_features)]
+#![feature(abi_gpu_kernel, core_intrinsics, stdarch_amdgpu)]
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use core::arch::amdgpu::{s_barrier, workgroup_id_x, workitem_id_x};
@@ -14,7 +15,7 @@ use core::sync::atomic::{AtomicU32, fence};
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    loop {}
+    core::intrinsics::abort()
 }
 
 fn item() -> usize {

@@ -1,0 +1,3 @@
+fn main() {
+    amdgpu_device_libs_build::build();
+}

@@ -1,0 +1,3 @@
+fn main() {
+    aqlrt_compile::Build::new().source("kernels/gpt2.hip").generate("kernels");
+}
