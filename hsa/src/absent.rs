@@ -1,7 +1,5 @@
 //! What ROCr exports and this library does not offer. Programs link with these, and get an error if they call one.
 
-use std::sync::atomic::AtomicU64;
-
 use crate::runtime::Runtime;
 use crate::status::{Status, guard};
 
@@ -35,8 +33,3 @@ absent! {
     "semaphores of graphics APIs": hsa_amd_external_semaphore_handle_close | hsa_amd_external_semaphore_handle_open
         | hsa_amd_queue_signal_external_semaphore | hsa_amd_queue_wait_external_semaphore;
 }
-
-/// A debugger's `struct r_debug`. Its version is 0, which says that there is no list of loaded code.
-#[unsafe(no_mangle)]
-static _amdgpu_r_debug: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
-export!(@version _amdgpu_r_debug);

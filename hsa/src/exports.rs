@@ -3,6 +3,7 @@
 //! An exported symbol is a jump through its table's entry, which a tool may overwrite. The library's own calls go
 //! straight to the functions.
 
+use std::ffi::{CStr, CString, c_char};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::agent::{cache::*, info::*, isa::*, *};
@@ -10,6 +11,7 @@ use crate::code::{executable::*, object::*, *};
 use crate::image::{sampler::*, transfer::*, *};
 use crate::memory::{access::*, batch::*, copy::*, file::*, lock::*, pool::*, share::*};
 use crate::memory::{virtual_memory::*, *};
+use crate::sharing::Lookup;
 use crate::tools::intercept::*;
 use crate::{absent::*, event::*, profiling::*, queue::*, runtime::*, signal::*, status::*, system::*};
 
@@ -31,6 +33,13 @@ impl Entry {
     pub unsafe fn set(&self, function: *const ()) {
         self.0.store(function.cast_mut(), Ordering::Release);
     }
+
+    /// # Safety
+    /// `F` is the type of a pointer to the function.
+    pub unsafe fn function<F>(&self) -> F {
+        // SAFETY: the caller vouches for the type.
+        unsafe { std::mem::transmute_copy(&self.get()) }
+    }
 }
 
 /// What every table starts with. Its minor version is its size, so a tool knows which entries it has.
@@ -43,22 +52,23 @@ impl ApiTableVersion {
     }
 }
 
-/// Exports names for an entry, with ROCr's symbol version. A jump leaves the arguments and the stack as they are.
-macro_rules! symbols {
-    (#[unexported] $($rest:tt)*) => {};
-    ($table:ident $type:ident $entry:ident: $($name:ident)+) => {$(
+/// Defines a function that jumps through the entry at an offset of a table. That leaves the arguments and the stack as they are.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! jump {
+    ($(#[$($attribute:tt)*])? $name:ident, $table:path, $offset:expr) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() {
+        $(#[$($attribute)*])?
+        pub(crate) extern "C" fn $name() {
+            // No call passes anything in r11.
             std::arch::naked_asm!(
-                "jmp qword ptr [rip + {table} + {offset}]",
-                table = sym super::$table,
-                offset = const std::mem::offset_of!(super::$type, $entry),
+                "mov r11, qword ptr [rip + {table}@GOTPCREL]",
+                "jmp qword ptr [r11 + {offset}]",
+                table = sym $table,
+                offset = const $offset,
             )
         }
-
-        export!(@version $name);
-    )+};
+    };
 }
 
 /// Declares the tables. After a bar comes the name that HSA 1.0 had for the same entry.
@@ -85,10 +95,55 @@ macro_rules! tables {
             unsafe { $($($table.$name.set($name as _);)*)* }
         }
 
-        mod symbols {
-            $($(symbols!($(#[$mark])? $table $type $name: $name $($old_name)?);)*)*
+        /// Gives another macro each entry, with the names that it is exported under.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! with_entries {
+            ($user:ident) => {
+                $user! { $($([$(#[$mark])? $table $type $name: $name $($old_name)?])*)* }
+            };
         }
+
+        mod jumps {
+            $($(jump!($name, super::$table, std::mem::offset_of!(super::$type, $name));)*)*
+        }
+
+        /// Every name, with the function that a library should export for it.
+        pub(crate) fn all() -> &'static [(&'static str, *const ())] {
+            &[$($((stringify!($name), jumps::$name as _), $((stringify!($old_name), jumps::$name as _),)?)*)*]
+        }
+
+        pub static ENTRIES: &[(&str, &Entry)] = &[$($((stringify!($name), &$table.$name),)*)*];
     };
+}
+
+/// The function that a library should export for a name, or null.
+///
+/// # Safety
+/// The name is a whole string.
+pub unsafe extern "C" fn find(name: *const c_char) -> *const () {
+    // SAFETY: the caller's promise.
+    let wanted = unsafe { CStr::from_ptr(name) }.to_bytes();
+    all()
+        .iter()
+        .find(|(name, _)| name.as_bytes() == wanted)
+        .map_or(std::ptr::null(), |(_, function)| *function)
+}
+
+/// Sets every entry to the function that `find` gives for its name. If one is lacking it sets none, and says so.
+///
+/// # Safety
+/// Those are the functions of their names, and no handle of the present ones is in use.
+pub unsafe fn replace_all(entries: &[(&str, &Entry)], find: Lookup) -> bool {
+    let function_for = |(name, _): &(&str, _)| {
+        let name = CString::new(*name).ok()?;
+        // SAFETY: the name is a whole string.
+        Some(unsafe { find(name.as_ptr()) }).filter(|function| !function.is_null())
+    };
+    let Some(functions) = entries.iter().map(function_for).collect::<Option<Vec<_>>>() else { return false };
+    // SAFETY: the caller's promise.
+    entries.iter().zip(functions).for_each(|((_, entry), function)| unsafe { entry.set(function) });
+    true
 }
 
 tables! {

@@ -9,10 +9,6 @@ macro_rules! export {
     (@one $name:ident { $($rest:tt)* }) => {
         pub(crate) extern "C" fn $name $($rest)*
     };
-    (@version $name:ident) => {
-        #[cfg(not(test))]
-        ::std::arch::global_asm!(concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@@ROCR_1"));
-    };
 }
 
 /// The value of a parameter, if its name is `attribute`.

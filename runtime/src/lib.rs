@@ -38,6 +38,7 @@ mod wait;
 
 pub use aqlrt_loader as loader;
 pub use bytemuck::{self, Pod};
+pub use half;
 pub use kfd_sys;
 
 pub use self::base::{Error, Fault, FaultKind, LaunchError, Result, Unfinished, interruptible};

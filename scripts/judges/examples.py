@@ -7,6 +7,7 @@ from .context import ROOT, Context, expect
 def run(context: Context) -> None:
     context.cargo_build("-p", "aqlrt-examples", "--examples")
     names = sorted(source.stem for source in (ROOT / "examples/examples").glob("*.rs"))
+    names.remove("rocblas")  # The judge `sharing` has the library for it.
     expect(names, "there are no examples")
     for target in context.targets:
         for name in names:

@@ -1,5 +1,5 @@
 // aqlrt's C API: streams, buffers and launches on AMD GPUs, with nothing but the Linux driver.
-// Generated from bindings/c/src by `AQLRT_WRITE_HEADER=1 cargo test -p aqlrt-c`. Do not edit.
+// Generated from bindings/c/api/src by `AQLRT_WRITE_HEADER=1 cargo test -p aqlrt-c`. Do not edit.
 //
 // - A call that can fail returns a status, and aqlrt_last_error() says why. On failure it writes no result.
 // - A handle is freed once, with its own function, which takes NULL too. Handles may be freed in any order
@@ -64,7 +64,7 @@ typedef enum aqlrt_parameter_kind {
 // many times and changed in between, and it keeps its buffers alive.
 typedef struct aqlrt_args aqlrt_args;
 
-// GPU memory. Work on it is ordered across streams, on the GPU.
+// Memory that GPUs use. Work on it is ordered across streams, on the GPU.
 typedef struct aqlrt_buffer aqlrt_buffer;
 
 // An open GPU.
@@ -72,6 +72,9 @@ typedef struct aqlrt_device aqlrt_device;
 
 // The end of some work on a stream, and of all before it.
 typedef struct aqlrt_fence aqlrt_fence;
+
+// Launches, copies and fills that were captured. It keeps their kernels, arguments and buffers.
+typedef struct aqlrt_graph aqlrt_graph;
 
 // A kernel of a module.
 typedef struct aqlrt_kernel aqlrt_kernel;
@@ -81,6 +84,22 @@ typedef struct aqlrt_module aqlrt_module;
 
 // Launches and copies that run in order.
 typedef struct aqlrt_stream aqlrt_stream;
+
+// Rows that lie apart in two buffers.
+typedef struct aqlrt_rectangle {
+  // Where the first row goes.
+  size_t destination_offset;
+  // From the start of one row of the destination to the start of the next.
+  size_t destination_pitch;
+  // Where the first row is.
+  size_t source_offset;
+  // From the start of one row of the source to the start of the next.
+  size_t source_pitch;
+  // The size of a row.
+  size_t width;
+  // The number of rows.
+  size_t height;
+} aqlrt_rectangle;
 
 // What a GPU is.
 typedef struct aqlrt_device_info {
@@ -95,6 +114,21 @@ typedef struct aqlrt_device_info {
   // The most LDS that a workgroup can have.
   uint32_t lds_size;
 } aqlrt_device_info;
+
+// The shape of a launch. Fields that are left 0 have defaults.
+typedef struct aqlrt_grid {
+  // Work-items along each axis; multiply HIP's grid by its block. The last axes may be 0 if unused. If the
+  // first is 0, the launch runs nothing.
+  uint32_t items[3];
+  // The workgroup size along the same axes.
+  uint32_t group[3];
+  // OpenCL's global offset.
+  uint32_t offset[3];
+  // Dynamic LDS for each workgroup, as for `extern __shared__`.
+  uint32_t lds_size;
+  // Stack for each work-item of a kernel that recurses or calls through pointers.
+  uint32_t stack_size;
+} aqlrt_grid;
 
 // What a kernel needs.
 typedef struct aqlrt_kernel_info {
@@ -134,20 +168,6 @@ typedef struct aqlrt_parameter {
   enum aqlrt_parameter_kind kind;
 } aqlrt_parameter;
 
-// The shape of a launch. Fields that are left 0 have defaults.
-typedef struct aqlrt_grid {
-  // Work-items along each axis; multiply HIP's grid by its block. The last axes may be 0 if unused.
-  uint32_t items[3];
-  // The workgroup size along the same axes.
-  uint32_t group[3];
-  // OpenCL's global offset.
-  uint32_t offset[3];
-  // Dynamic LDS for each workgroup, as for `extern __shared__`.
-  uint32_t lds_size;
-  // Stack for each work-item of a kernel that recurses or calls through pointers.
-  uint32_t stack_size;
-} aqlrt_grid;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -185,11 +205,64 @@ void aqlrt_args_free(struct aqlrt_args *args);
 // Makes a buffer of zeroes on the stream's GPU.
 enum aqlrt_status aqlrt_buffer_create(struct aqlrt_stream *stream, size_t size, struct aqlrt_buffer **out);
 
+// Makes a buffer on the stream's GPU that holds whatever was in its memory. It queues no work.
+enum aqlrt_status aqlrt_buffer_create_unzeroed(struct aqlrt_stream *stream,
+                                               size_t size,
+                                               struct aqlrt_buffer **out);
+
+// Makes a buffer of zeroes in host memory, which every GPU's kernels and copies use directly. See aqlrt_buffer_host_pointer.
+enum aqlrt_status aqlrt_buffer_create_pinned(const struct aqlrt_device *device,
+                                             size_t size,
+                                             struct aqlrt_buffer **out);
+
+// Makes an empty buffer that aqlrt_buffer_resize can grow to `max_size` without moving it. It takes only addresses until
+// then, so the limit may be far above the GPU's memory.
+enum aqlrt_status aqlrt_buffer_create_growable(const struct aqlrt_device *device,
+                                               size_t max_size,
+                                               struct aqlrt_buffer **out);
+
+// Makes a buffer over this GPU's memory from hipMalloc; see aqlrt_serve_hip. Wait for HIP's work on it before aqlrt uses it.
+// `release`, which may be NULL, is called once, on any thread, when aqlrt is done with the memory or this call fails.
+enum aqlrt_status aqlrt_buffer_adopt(const struct aqlrt_device *device,
+                                     void *data,
+                                     size_t size,
+                                     void (*release)(void *context),
+                                     void *context,
+                                     struct aqlrt_buffer **out);
+
+// Keeps the first `size` bytes in the buffer, and gives the rest as another, with no copy. The two are then ordered each on
+// its own. A buffer that is growable, or that an argument list or a graph holds, cannot be split.
+enum aqlrt_status aqlrt_buffer_split(struct aqlrt_buffer *buffer,
+                                     size_t size,
+                                     struct aqlrt_buffer **out);
+
+// Changes the size of a growable buffer, where it is. New bytes are zero. It does not wait for the GPU. An argument that was
+// set before still means the bytes that there were then.
+enum aqlrt_status aqlrt_buffer_resize(struct aqlrt_stream *stream,
+                                      struct aqlrt_buffer *buffer,
+                                      size_t size);
+
+// Gives back the memory past the end of a growable buffer. It waits for the work that uses the buffer.
+enum aqlrt_status aqlrt_buffer_shrink_to_fit(struct aqlrt_buffer *buffer);
+
 // The buffer's size, or 0 for NULL.
 size_t aqlrt_buffer_size(const struct aqlrt_buffer *buffer);
 
 // The address at which kernels see the buffer, or 0 for NULL. See aqlrt_args_add_use.
 uint64_t aqlrt_buffer_address(const struct aqlrt_buffer *buffer);
+
+// Gives the host's pointer to a pinned buffer, once the work that writes it has finished or, if the host `writes`, all
+// that uses it. The pointer never changes, but ask again after queuing more work on the buffer.
+enum aqlrt_status aqlrt_buffer_host_pointer(const struct aqlrt_buffer *buffer,
+                                            bool writes,
+                                            void **out);
+
+// Gives the GPU's pointer to a buffer for HIP or one of ROCm's libraries; see aqlrt_serve_hip. It waits as
+// aqlrt_buffer_host_pointer does. Wait for the library's work before the buffer is used again or freed.
+enum aqlrt_status aqlrt_buffer_lend(struct aqlrt_buffer *buffer, bool writes, void **out);
+
+// Frees the handle. It does not block.
+void aqlrt_buffer_free(struct aqlrt_buffer *buffer);
 
 // Copies into a buffer. `data` is free again on return.
 enum aqlrt_status aqlrt_buffer_write(struct aqlrt_stream *stream,
@@ -206,7 +279,7 @@ enum aqlrt_status aqlrt_buffer_read(struct aqlrt_stream *stream,
                                     void *data,
                                     size_t size);
 
-// Queues a copy between two different buffers, on any GPUs of one machine.
+// Queues a copy between two different buffers, in the host or on any GPUs of one machine.
 enum aqlrt_status aqlrt_buffer_copy(struct aqlrt_stream *stream,
                                     struct aqlrt_buffer *destination,
                                     size_t destination_offset,
@@ -214,8 +287,26 @@ enum aqlrt_status aqlrt_buffer_copy(struct aqlrt_stream *stream,
                                     size_t source_offset,
                                     size_t size);
 
-// Frees the handle. It does not block.
-void aqlrt_buffer_free(struct aqlrt_buffer *buffer);
+// Queues a copy within one buffer. The two ranges may overlap, as with memmove.
+enum aqlrt_status aqlrt_buffer_copy_within(struct aqlrt_stream *stream,
+                                           struct aqlrt_buffer *buffer,
+                                           size_t destination_offset,
+                                           size_t source_offset,
+                                           size_t size);
+
+// Queues a copy of rows between two different buffers.
+enum aqlrt_status aqlrt_buffer_copy_pitched(struct aqlrt_stream *stream,
+                                            struct aqlrt_buffer *destination,
+                                            const struct aqlrt_buffer *source,
+                                            const struct aqlrt_rectangle *rectangle);
+
+// Queues a fill of `size` bytes with a pattern whose size divides that. `pattern` is free again on return.
+enum aqlrt_status aqlrt_buffer_fill(struct aqlrt_stream *stream,
+                                    struct aqlrt_buffer *buffer,
+                                    size_t offset,
+                                    size_t size,
+                                    const void *pattern,
+                                    size_t pattern_size);
 
 // Counts the GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists. It may be 0.
 enum aqlrt_status aqlrt_device_count(size_t *out);
@@ -226,11 +317,40 @@ enum aqlrt_status aqlrt_device_open(size_t index, struct aqlrt_device **out);
 // Makes a software GPU, such as "gfx1100", on a machine of its own.
 enum aqlrt_status aqlrt_device_emulated(const char *target, struct aqlrt_device **out);
 
+// Has HIP, ROCm's libraries and any other user of HSA run on this library's runtime, so that they see the same memory. Call
+// it before HIP is loaded. A program that finds aqlrt's own libhsa-runtime64.so.1 needs it only with the static library.
+enum aqlrt_status aqlrt_serve_hip(void);
+
 // Describes a GPU.
 enum aqlrt_status aqlrt_device_describe(const struct aqlrt_device *device, struct aqlrt_device_info *out);
 
 // Frees the handle.
 void aqlrt_device_free(struct aqlrt_device *device);
+
+// Makes a stream record its launches, copies, fills and replays, and run none of them. Meanwhile, reading, waiting and
+// resizing are refused. A buffer that is created meanwhile is zeroed in each replay, and what is written is kept as it is now.
+enum aqlrt_status aqlrt_stream_begin_capture(struct aqlrt_stream *stream);
+
+// Gives what the stream has recorded. Its later work runs again.
+enum aqlrt_status aqlrt_stream_end_capture(struct aqlrt_stream *stream, struct aqlrt_graph **out);
+
+// Queues all of a graph's work behind one doorbell. `fence` may be NULL. The rule of aqlrt_stream_launch holds for each launch.
+enum aqlrt_status aqlrt_stream_replay(struct aqlrt_stream *stream,
+                                      struct aqlrt_graph *graph,
+                                      struct aqlrt_fence **fence);
+
+// The number of launches in a graph, or 0 for NULL.
+size_t aqlrt_graph_launch_count(const struct aqlrt_graph *graph);
+
+// Gives a graph's launch, counted among its launches, other arguments for the same kernel or another grid. Either may be NULL
+// to keep it. The next replay first waits for the one before.
+enum aqlrt_status aqlrt_graph_set_launch(struct aqlrt_graph *graph,
+                                         size_t index,
+                                         const struct aqlrt_args *args,
+                                         const struct aqlrt_grid *grid);
+
+// Frees the handle. It does not block.
+void aqlrt_graph_free(struct aqlrt_graph *graph);
 
 // Finds a kernel by its name or, for C++, its demangled name.
 enum aqlrt_status aqlrt_kernel_find(const struct aqlrt_module *module,
@@ -291,6 +411,10 @@ const char *aqlrt_version(void);
 // Makes a stream. An idle one is cheap, and a program may have thousands.
 enum aqlrt_status aqlrt_stream_create(const struct aqlrt_device *device, struct aqlrt_stream **out);
 
+// Makes a stream for copies and fills alone, which overlap with kernels. It runs on a copy engine if one is free.
+enum aqlrt_status aqlrt_stream_create_for_copies(const struct aqlrt_device *device,
+                                                 struct aqlrt_stream **out);
+
 // Checks and queues a launch. `fence` may be NULL; then the call allocates nothing.
 //
 // The kernel must touch only the buffers in `args`, within their sizes, and write only those so marked.
@@ -302,11 +426,18 @@ enum aqlrt_status aqlrt_stream_launch(struct aqlrt_stream *stream,
 // Gives the fence of all the stream's work so far.
 enum aqlrt_status aqlrt_stream_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
 
+// As aqlrt_stream_fence, and the GPU notes when it gets there. See aqlrt_fence_elapsed.
+enum aqlrt_status aqlrt_stream_timed_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
+
 // Makes the stream's later work wait for a fence. Only work that shares no buffer needs this.
 enum aqlrt_status aqlrt_stream_wait_for(struct aqlrt_stream *stream, const struct aqlrt_fence *fence);
 
 // Blocks until all the stream's work has finished.
 enum aqlrt_status aqlrt_stream_synchronize(struct aqlrt_stream *stream);
+
+// Ends whatever the stream is running, an endless kernel too, and drops the rest of its work. The stream takes no more. While
+// another thread has the stream, use aqlrt_fence_cancel_stream.
+enum aqlrt_status aqlrt_stream_cancel(struct aqlrt_stream *stream);
 
 // Frees the handle. It does not block, and the work still runs.
 void aqlrt_stream_free(struct aqlrt_stream *stream);
@@ -315,8 +446,12 @@ void aqlrt_stream_free(struct aqlrt_stream *stream);
 // number such as AQLRT_FOREVER sets no limit.
 enum aqlrt_status aqlrt_fence_wait(const struct aqlrt_fence *fence, int64_t timeout_ns);
 
-// Ends whatever the fence's stream is running, an endless kernel too, and drops the rest of its work. The stream
-// takes no more. Any thread may call this, also while another waits for that stream.
+// Gives the nanoseconds from one timed fence to a later one, of any streams. It waits for both.
+enum aqlrt_status aqlrt_fence_elapsed(const struct aqlrt_fence *start,
+                                      const struct aqlrt_fence *end,
+                                      uint64_t *out);
+
+// Does what aqlrt_stream_cancel does to the fence's stream. Any thread may call this, also while another waits for that stream.
 enum aqlrt_status aqlrt_fence_cancel_stream(const struct aqlrt_fence *fence);
 
 // Frees the handle.

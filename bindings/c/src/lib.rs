@@ -1,25 +1,34 @@
-//! aqlrt's C API. `include/aqlrt.h` is generated from this crate, and opens with the rules for all calls.
+//! `libaqlrt_c`: the functions of `aqlrt-c-api` under their names in `include/aqlrt.h`.
 //!
-//! # Safety
-//! For every function, each pointer is null or valid for its type and any size that comes with it, and each
-//! string ends with a NUL.
+//! The driver serves one runtime in a process. So if HSA has started on aqlrt's drop-in library before this one is loaded,
+//! every call goes to that library's copy of the functions.
+#![allow(unsafe_code, reason = "it only exports symbols")]
 
-#![allow(unsafe_code, non_camel_case_types)]
-#![allow(clippy::missing_safety_doc, reason = "the rule is the same for all, and stands above")]
+use aqlrt_rocm::exports::{Entry, replace_all};
+use aqlrt_rocm::sharing::hsa_libraries;
 
-mod args;
-mod buffer;
-mod device;
-mod kernel;
-mod module;
-mod pointers;
-mod status;
-mod stream;
+macro_rules! symbols {
+    ($($(#[$condition:meta])? $name:ident,)*) => {
+        #[repr(C)]
+        struct Table {
+            $($name: Entry,)*
+        }
 
-pub use args::*;
-pub use buffer::*;
-pub use device::*;
-pub use kernel::*;
-pub use module::*;
-pub use status::*;
-pub use stream::*;
+        static TABLE: Table = Table { $($name: Entry::new(aqlrt_c_api::$name as _),)* };
+        static ENTRIES: &[(&str, &Entry)] = &[$((stringify!($name), &TABLE.$name),)*];
+
+        $(aqlrt_rocm::jump!(#[unsafe(no_mangle)] $name, TABLE, std::mem::offset_of!(Table, $name));)*
+    };
+}
+
+aqlrt_c_api::with_functions!(symbols);
+
+/// It runs before any call, since a handle of one copy means nothing to another.
+extern "C" fn join_a_running_copy() {
+    // SAFETY: an offer gives the functions of their names, and no handle has been made yet.
+    hsa_libraries().iter().flatten().any(|offer| unsafe { replace_all(ENTRIES, offer.find_c_function) });
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = join_a_running_copy;

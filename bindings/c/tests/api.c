@@ -202,6 +202,113 @@ static void fences(void) {
     aqlrt_stream_free(raiser);
 }
 
+static void expect_text(const aqlrt_buffer *buffer, const char *expected) {
+    char text[32] = {0};
+    OK(aqlrt_buffer_read(stream, buffer, 0, text, aqlrt_buffer_size(buffer)));
+    EXPECT(!strcmp(text, expected));
+}
+
+static void copies(void) {
+    aqlrt_stream *copier;
+    aqlrt_buffer *host, *rest, *block, *letters = upload("abcdefghi", 9);
+    void *pointer, *lent;
+    OK(aqlrt_stream_create_for_copies(device, &copier));
+    OK(aqlrt_buffer_create_pinned(device, 9, &host));
+    OK(aqlrt_buffer_create_unzeroed(copier, 4, &block));
+    OK(aqlrt_buffer_copy_within(copier, letters, 1, 0, 4));
+    aqlrt_rectangle corner = {.destination_pitch = 2, .source_offset = 4, .source_pitch = 3, .width = 2, .height = 2};
+    OK(aqlrt_buffer_copy_pitched(copier, block, letters, &corner));
+    expect_text(block, "dfhi");
+    OK(aqlrt_buffer_fill(copier, letters, 5, 4, "xy", 2));
+    OK(aqlrt_buffer_copy(copier, host, 0, letters, 0, 9));
+    OK(aqlrt_buffer_split(host, 5, &rest));
+    OK(aqlrt_buffer_host_pointer(rest, true, &pointer));
+    EXPECT(!memcmp(pointer, "xyxy", 4));
+    memcpy(pointer, "1234", 4);
+    OK(aqlrt_buffer_copy(stream, block, 0, rest, 0, 4));
+    expect_text(block, "1234");
+    expect_text(host, "aabcd");
+
+    aqlrt_buffer *adopted;
+    OK(aqlrt_serve_hip());
+    OK(aqlrt_buffer_lend(block, false, &lent));
+    OK(aqlrt_buffer_adopt(device, (char *)lent + 1, 2, NULL, NULL, &adopted));
+    expect_text(adopted, "23");
+    aqlrt_buffer_free(adopted);
+    FAILS(aqlrt_buffer_adopt(device, &corner, 2, NULL, NULL, &adopted), INVALID_ARGUMENT, "is not GPU memory");
+
+    aqlrt_args *count = args_of("count");
+    corner.height = 3;
+    FAILS(aqlrt_buffer_copy_pitched(copier, block, letters, &corner), INVALID_ARGUMENT, "3 rows of 2");
+    FAILS(aqlrt_buffer_fill(copier, letters, 0, 9, "xy", 2), INVALID_ARGUMENT, "whole number of patterns");
+    FAILS(aqlrt_buffer_host_pointer(block, false, &pointer), INVALID_ARGUMENT, "aqlrt_buffer_create_pinned");
+    FAILS(aqlrt_stream_launch(copier, count, &ONE, NULL), INVALID_ARGUMENT, "a copy stream takes no launches");
+    OK(aqlrt_stream_cancel(copier));
+    FAILS(aqlrt_stream_synchronize(copier), CANCELLED, "cancelled");
+    aqlrt_args_free(count);
+    aqlrt_buffer_free(host);
+    aqlrt_buffer_free(rest);
+    aqlrt_buffer_free(block);
+    aqlrt_buffer_free(letters);
+    aqlrt_stream_free(copier);
+}
+
+static void growth(void) {
+    aqlrt_buffer *growing, *none, *fixed = upload("a", 1);
+    OK(aqlrt_buffer_create_growable(device, (size_t)1 << 40, &growing));
+    uint64_t address = aqlrt_buffer_address(growing);
+    OK(aqlrt_buffer_resize(stream, growing, 2));
+    OK(aqlrt_buffer_write(stream, growing, 0, "go", 2));
+    OK(aqlrt_buffer_resize(stream, growing, 5 << 20));
+    OK(aqlrt_buffer_resize(stream, growing, 9));
+    OK(aqlrt_buffer_shrink_to_fit(growing));
+    expect_text(growing, "go");
+    EXPECT(aqlrt_buffer_address(growing) == address && aqlrt_buffer_size(growing) == 9);
+    FAILS(aqlrt_buffer_resize(stream, fixed, 2), INVALID_ARGUMENT, "aqlrt_buffer_create_growable");
+    FAILS(aqlrt_buffer_split(growing, 1, &none), INVALID_ARGUMENT, "cannot be split");
+    aqlrt_buffer_free(growing);
+    aqlrt_buffer_free(fixed);
+}
+
+static void graphs(void) {
+    float numbers[2] = {1, 3};
+    uint64_t nanoseconds;
+    aqlrt_graph *graph;
+    aqlrt_fence *start, *replayed, *end;
+    aqlrt_buffer *buffer = upload(numbers, sizeof numbers);
+    aqlrt_args *scale = args_of("scale"), *count = args_of("count");
+    OK(aqlrt_args_set_buffer(scale, 0, buffer, 0, true));
+    OK(aqlrt_args_set_value(scale, 1, &(float){2}, 4));
+    FAILS(aqlrt_stream_end_capture(stream, &graph), INVALID_ARGUMENT, "not capturing");
+    OK(aqlrt_stream_begin_capture(stream));
+    OK(aqlrt_buffer_copy_within(stream, buffer, 4, 0, 4));
+    OK(aqlrt_stream_launch(stream, scale, &ONE, NULL));
+    FAILS(aqlrt_stream_synchronize(stream), INVALID_ARGUMENT, "captured");
+    OK(aqlrt_stream_end_capture(stream, &graph));
+    EXPECT(aqlrt_graph_launch_count(graph) == 1 && aqlrt_graph_launch_count(NULL) == 0);
+
+    OK(aqlrt_stream_timed_fence(stream, &start));
+    OK(aqlrt_stream_replay(stream, graph, NULL));
+    OK(aqlrt_args_set_value(scale, 1, &(float){5}, 4));
+    OK(aqlrt_graph_set_launch(graph, 0, scale, &(aqlrt_grid){.items = {2}, .group = {2}}));
+    FAILS(aqlrt_graph_set_launch(graph, 0, count, NULL), INVALID_ARGUMENT, "these arguments are for count");
+    FAILS(aqlrt_graph_set_launch(graph, 1, NULL, &ONE), INVALID_ARGUMENT, "no launch 1");
+    OK(aqlrt_stream_replay(stream, graph, &replayed));
+    aqlrt_graph_free(graph);
+    OK(aqlrt_stream_launch(stream, scale, &(aqlrt_grid){.items = {0}, .group = {64}}, NULL));
+    OK(aqlrt_stream_timed_fence(stream, &end));
+    OK(aqlrt_fence_elapsed(start, end, &nanoseconds));
+    FAILS(aqlrt_fence_elapsed(start, replayed, &nanoseconds), INVALID_ARGUMENT, "has no time");
+    OK(aqlrt_buffer_read(stream, buffer, 0, numbers, sizeof numbers));
+    EXPECT(nanoseconds > 0 && numbers[0] == 10 && numbers[1] == 10);
+    aqlrt_fence_free(start);
+    aqlrt_fence_free(replayed);
+    aqlrt_fence_free(end);
+    aqlrt_args_free(scale);
+    aqlrt_args_free(count);
+    aqlrt_buffer_free(buffer);
+}
+
 int main(int argc, char **argv) {
     static char code[1 << 20];
     FILE *file = argc == 2 ? fopen(argv[1], "rb") : NULL;
@@ -218,6 +325,9 @@ int main(int argc, char **argv) {
     launches();
     variables();
     fences();
+    copies();
+    growth();
+    graphs();
     aqlrt_device_free(device);
     aqlrt_module_free(module);
     aqlrt_stream_free(stream);

@@ -51,7 +51,7 @@ pub struct GpuAgent {
     /// The compute units that `HSA_CU_MASK` leaves open, if it closes any.
     pub open_units: Option<BTreeSet<u32>>,
     pub forces_fine_grain: bool,
-    index: usize,
+    pub index: usize,
     system: System,
     pub copy_queues: [Lazy<CopyQueue>; 3],
     pub heaps: [Lazy<Heap>; 4],

@@ -64,6 +64,11 @@ enum Place<'a> {
     Host(Address, bool),
 }
 
+fn overrun(address: Address, bytes: u64) -> Status {
+    Status::INVALID_ALLOCATION
+        .because(format_args!("{bytes} bytes at {address:#x} run past their allocation"))
+}
+
 fn locate(runtime: &Runtime, address: Address, bytes: u64) -> Result<Place<'_>> {
     let mut known = runtime.memory.known.lock();
     let Some((entry, offset)) = known.find_holder(address, bytes) else {
@@ -73,8 +78,7 @@ fn locate(runtime: &Runtime, address: Address, bytes: u64) -> Result<Place<'_>> 
     let fits = bytes <= entry.span() - offset;
     match &runtime.agent(entry.owner())?.gpu {
         Some(gpu) if fits => Ok(Place::Vram(gpu)),
-        Some(_) => Err(Status::INVALID_ALLOCATION
-            .because(format_args!("{bytes} bytes at {address:#x} run past their allocation"))),
+        Some(_) => Err(overrun(address, bytes)),
         None => Ok(Place::Host(entry.host_address() + offset, fits)),
     }
 }
@@ -83,7 +87,12 @@ fn locate(runtime: &Runtime, address: Address, bytes: u64) -> Result<Place<'_>> 
 fn locate_mapped(runtime: &Runtime, address: Address, bytes: u64) -> Result<Place<'_>> {
     let reserved = runtime.memory.reserved.lock();
     if !matches!(reserved.addresses_at(address), Some(Addresses::Registered(_))) {
-        return Ok(Place::Host(address, false));
+        drop(reserved);
+        return match super::streams::find(runtime, address) {
+            Some((gpu, room)) if bytes <= room => Ok(Place::Vram(gpu)),
+            Some(_) => Err(overrun(address, bytes)),
+            None => Ok(Place::Host(address, false)),
+        };
     }
     let owner = reserved.backing_at(address).and_then(|(_, backing)| runtime.gpu(backing.owner).ok());
     let has_access =

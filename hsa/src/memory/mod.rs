@@ -10,6 +10,7 @@ pub mod lock;
 pub mod pool;
 mod reserved;
 pub mod share;
+mod streams;
 pub mod virtual_memory;
 
 use std::sync::Arc;
@@ -177,7 +178,8 @@ api!(
             runtime.gpus().for_each(|gpu| _ = gpu.device());
         }
         let found = describe(runtime, address, allocator.is_some())
-            .or_else(|| virtual_memory::describe(runtime, address));
+            .or_else(|| virtual_memory::describe(runtime, address))
+            .or_else(|| streams::describe(runtime, address));
         let Pointee { info: found, users } = found.unwrap_or_default();
         info.put_start(&hsa_amd_pointer_info_t { size, ..found }, size as usize)?;
         let Some(allocator) =

@@ -1,6 +1,8 @@
 //! Finding the libraries of tools.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString};
+
+use crate::loaded::definitions;
 
 /// It is never closed, since the program may still be inside one of its functions.
 pub struct Library {
@@ -37,32 +39,10 @@ impl Library {
 
     /// The libraries in the process that define `HSA_AMD_TOOL_PRIORITY`, by its value. ROCm's tracer is found so.
     pub fn marked_as_tools() -> Vec<Self> {
-        extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-            // SAFETY: libc describes a library, and `names` is the list below.
-            unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
-            0
-        }
-        let mut names = Vec::<CString>::new();
-        // SAFETY: the list outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
-        let mut marked: Vec<_> = names.into_iter().filter_map(Self::with_priority).collect();
-        marked.sort_by_key(|(priority, _)| *priority);
-        marked.into_iter().map(|(_, library)| library).collect()
-    }
-
-    fn with_priority(name: CString) -> Option<(u32, Self)> {
-        // SAFETY: nothing is loaded, the strings are whole, and a tool's symbol of this name is a `uint32_t`.
-        unsafe {
-            let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).as_mut()?;
-            let priority = libc::dlsym(handle, c"HSA_AMD_TOOL_PRIORITY".as_ptr());
-            // A library also finds the symbols of those that it needs.
-            let mut owner: libc::Dl_info = std::mem::zeroed();
-            if libc::dladdr(priority, &mut owner) != 0 && CStr::from_ptr(owner.dli_fname) == &*name {
-                return Some((*priority.cast(), Self { name, handle: std::ptr::from_mut(handle) as usize }));
-            }
-            libc::dlclose(handle);
-            None
-        }
+        let mut marked: Vec<_> = definitions(c"HSA_AMD_TOOL_PRIORITY", "").collect();
+        // SAFETY: a tool's symbol of this name is a `uint32_t`.
+        marked.sort_by_key(|symbol| unsafe { *symbol.address.cast::<u32>() });
+        marked.iter().filter_map(|symbol| Self::open(&symbol.library).ok()).collect()
     }
 
     /// The same for every name of one library.

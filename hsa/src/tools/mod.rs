@@ -6,7 +6,7 @@ mod library;
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
 
-use self::library::Library;
+pub use self::library::Library;
 use crate::environment::variable;
 use crate::exports::{self, ApiTableVersion, Entry};
 use crate::queue::{AnyQueue, HardwareQueue};

@@ -2,11 +2,12 @@
 
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
+use std::sync::Once;
 
 use aqlrt::Device;
 
 use crate::aqlrt_status;
-use crate::pointers::{c_string, give, required, text};
+use crate::pointers::{c_string, give, required};
 use crate::status::{guard, release};
 
 /// An open GPU.
@@ -35,32 +36,38 @@ fn handle(device: Device) -> Box<aqlrt_device> {
 }
 
 /// Counts the GPUs that have an index: this machine's, or those that AQLRT_EMULATE lists. It may be 0.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_device_count(out: Option<&mut MaybeUninit<usize>>) -> aqlrt_status {
     guard(|| give(out, Device::count))
 }
 
 /// Opens a GPU by index. It never falls back to a software GPU.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_device_open(
     index: usize,
     out: Option<&mut MaybeUninit<Box<aqlrt_device>>>,
 ) -> aqlrt_status {
+    // A program that has this library linked in has no symbol by which the drop-in HSA library could find it.
+    static JOIN: Once = Once::new();
+    JOIN.call_once(|| _ = aqlrt_rocm::join_drop_in());
     guard(|| give(out, || Device::open(index).map(handle)))
 }
 
 /// Makes a software GPU, such as "gfx1100", on a machine of its own.
-#[unsafe(no_mangle)]
+#[cfg(feature = "emulator")]
 pub unsafe extern "C" fn aqlrt_device_emulated(
     target: *const c_char,
     out: Option<&mut MaybeUninit<Box<aqlrt_device>>>,
 ) -> aqlrt_status {
     // SAFETY: the crate's rule for pointers.
-    guard(|| give(out, || Device::emulated(&unsafe { text(target, "target") }?).map(handle)))
+    guard(|| give(out, || Device::emulated(&unsafe { crate::pointers::text(target, "target") }?).map(handle)))
+}
+
+/// Has HIP, ROCm's libraries and any other user of HSA run on this library's runtime, so that they see the same memory. Call
+/// it before HIP is loaded. A program that finds aqlrt's own libhsa-runtime64.so.1 needs it only with the static library.
+pub extern "C" fn aqlrt_serve_hip() -> aqlrt_status {
+    guard(aqlrt_rocm::serve)
 }
 
 /// Describes a GPU.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_device_describe(
     device: Option<&aqlrt_device>,
     out: Option<&mut MaybeUninit<aqlrt_device_info>>,
@@ -80,7 +87,6 @@ pub extern "C" fn aqlrt_device_describe(
 }
 
 /// Frees the handle.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_device_free(device: Option<Box<aqlrt_device>>) {
     release(device);
 }

@@ -73,7 +73,6 @@ pub struct aqlrt_parameter {
 }
 
 /// Finds a kernel by its name or, for C++, its demangled name.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_kernel_find(
     module: Option<&aqlrt_module>,
     name: *const c_char,
@@ -93,7 +92,6 @@ pub unsafe extern "C" fn aqlrt_kernel_find(
 }
 
 /// Describes a kernel.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_kernel_describe(
     kernel: Option<&aqlrt_kernel>,
     out: Option<&mut MaybeUninit<aqlrt_kernel_info>>,
@@ -118,7 +116,6 @@ pub extern "C" fn aqlrt_kernel_describe(
 }
 
 /// Describes one of a kernel's parameters.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_kernel_parameter(
     kernel: Option<&aqlrt_kernel>,
     index: usize,
@@ -142,7 +139,6 @@ pub extern "C" fn aqlrt_kernel_parameter(
 }
 
 /// Frees the handle.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_kernel_free(kernel: Option<Box<aqlrt_kernel>>) {
     release(kernel);
 }

@@ -16,7 +16,7 @@ pub struct aqlrt_args {
     pub(crate) args: Args,
 }
 
-fn access(writes: bool) -> Access {
+pub(crate) fn access(writes: bool) -> Access {
     if writes { Access::ReadWrite } else { Access::Read }
 }
 
@@ -25,7 +25,6 @@ fn change(args: Option<&mut aqlrt_args>, edit: impl FnOnce(&mut Args) -> aqlrt::
 }
 
 /// Makes a list with no argument set.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_create(
     kernel: Option<&aqlrt_kernel>,
     out: Option<&mut MaybeUninit<Box<aqlrt_args>>>,
@@ -37,7 +36,6 @@ pub extern "C" fn aqlrt_args_create(
 }
 
 /// Sets a scalar, vector or struct, which is copied.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_args_set_value(
     args: Option<&mut aqlrt_args>,
     index: usize,
@@ -50,7 +48,6 @@ pub unsafe extern "C" fn aqlrt_args_set_value(
 
 /// Sets a pointer to `offset` bytes into a buffer. `writes` says whether the kernel may write there, which
 /// decides what the launch waits for on other streams.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_set_buffer(
     args: Option<&mut aqlrt_args>,
     index: usize,
@@ -58,11 +55,10 @@ pub extern "C" fn aqlrt_args_set_buffer(
     offset: usize,
     writes: bool,
 ) -> aqlrt_status {
-    change(args, |args| args.buffer(index, &required(buffer, "buffer")?.0, offset, access(writes)))
+    change(args, |args| args.buffer(index, &required(buffer, "buffer")?.view(), offset, access(writes)))
 }
 
 /// Sets a pointer that is not tracked, such as 0. The caller answers for the memory there.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_set_address(
     args: Option<&mut aqlrt_args>,
     index: usize,
@@ -72,7 +68,6 @@ pub extern "C" fn aqlrt_args_set_address(
 }
 
 /// Sets OpenCL's `local` pointer to this much LDS.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_set_local(
     args: Option<&mut aqlrt_args>,
     index: usize,
@@ -83,7 +78,6 @@ pub extern "C" fn aqlrt_args_set_local(
 
 /// Sets every argument from one block in which each lies at its offset. List the buffers that it points to
 /// with aqlrt_args_add_use.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_args_set_packed(
     args: Option<&mut aqlrt_args>,
     data: *const c_void,
@@ -94,17 +88,15 @@ pub unsafe extern "C" fn aqlrt_args_set_packed(
 }
 
 /// Keeps and orders a buffer that the kernel reaches through a pointer inside a value or another buffer.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_add_use(
     args: Option<&mut aqlrt_args>,
     buffer: Option<&aqlrt_buffer>,
     writes: bool,
 ) -> aqlrt_status {
-    change(args, |args| required(buffer, "buffer").map(|buffer| args.uses(&buffer.0, access(writes))))
+    change(args, |args| required(buffer, "buffer").map(|buffer| args.uses(&buffer.view(), access(writes))))
 }
 
 /// Frees the handle.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_args_free(args: Option<Box<aqlrt_args>>) {
     release(args);
 }

@@ -19,7 +19,6 @@ pub struct aqlrt_module {
 /// Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
 /// library. `data` is free again on return. If the code has constructors they run now, and its destructors
 /// run when it is unloaded.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_module_load(
     device: Option<&aqlrt_device>,
     data: *const c_void,
@@ -36,7 +35,6 @@ pub unsafe extern "C" fn aqlrt_module_load(
 }
 
 /// Counts the module's kernels.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_module_kernel_count(
     module: Option<&aqlrt_module>,
     out: Option<&mut MaybeUninit<usize>>,
@@ -45,7 +43,6 @@ pub extern "C" fn aqlrt_module_kernel_count(
 }
 
 /// Gives the name of a kernel, which lives as long as the handle.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_module_kernel_name(
     module: Option<&aqlrt_module>,
     index: usize,
@@ -61,7 +58,6 @@ pub extern "C" fn aqlrt_module_kernel_name(
 }
 
 /// Gives the size of a device variable.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_module_variable_size(
     module: Option<&aqlrt_module>,
     name: *const c_char,
@@ -72,7 +68,6 @@ pub unsafe extern "C" fn aqlrt_module_variable_size(
 }
 
 /// Reads a whole device variable, once the module's launches have finished.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_module_variable_read(
     module: Option<&aqlrt_module>,
     name: *const c_char,
@@ -95,7 +90,6 @@ pub unsafe extern "C" fn aqlrt_module_variable_read(
 }
 
 /// Replaces a whole device variable, once the module's launches have finished.
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn aqlrt_module_variable_write(
     module: Option<&aqlrt_module>,
     name: *const c_char,
@@ -112,7 +106,6 @@ unsafe fn variable(module: Option<&aqlrt_module>, name: *const c_char) -> aqlrt:
 }
 
 /// Frees the handle.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_module_free(module: Option<Box<aqlrt_module>>) {
     release(module);
 }

@@ -45,13 +45,11 @@ thread_local! {
 }
 
 /// The message of this thread's last failed call, with its cause and cure. It lasts until the next failure.
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_last_error() -> *const c_char {
     LAST_ERROR.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
 /// The library's version, such as "0.1.0".
-#[unsafe(no_mangle)]
 pub extern "C" fn aqlrt_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
