@@ -7,5 +7,5 @@ from .context import ROOT, Context
 
 def run(context: Context) -> None:
     code, stride = ROOT / "cli/tests/kernels/command.bundle", "1" if context.long else "13"
-    command = [python_with_numpy(), SOURCES / "arrays.py", context.aqlrt, code, context.work]
+    command = [python_with_numpy(), SOURCES / "npy_round_trip.py", context.aqlrt, code, context.work]
     print(tools.run(*command, stride, env={"AQLRT_EMULATE": "gfx1032"}).stdout, end="")

@@ -1,6 +1,6 @@
 """The showcase gives NumPy's logits for distilgpt2, and has no findings under `aqlrt check`.
 
-Without --long the checker runs a small GPT-2 with random weights, since the real one takes minutes there.
+Without --long the checker runs a small GPT-2 with random weights, since the real one takes many times as long there.
 """
 
 from pathlib import Path

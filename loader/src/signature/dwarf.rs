@@ -305,17 +305,18 @@ impl<'a> Reader<'a> {
         if let Some(ty) = Type::of_class(&name) {
             return Some(ty.into());
         }
-        if name.starts_with("HIP_vector_type<") {
-            return self.hip_vector(entry, path).map(Described::from);
-        }
-        if path.skips_structs {
+        let is_vector = name.starts_with("HIP_vector_type<");
+        if path.skips_structs && !is_vector {
             return None;
         }
         let key = (entry.unit, entry.raw.offset());
         if !self.classes.contains_key(&key) {
             // A damaged struct that holds itself finds this.
             self.classes.insert(key, Described::default());
-            let described = self.layout(entry, name, Path { is_in_struct: true, ..path })?;
+            let described = match is_vector {
+                true => self.hip_vector(entry, path)?.into(),
+                false => self.layout(entry, name, Path { is_in_struct: true, ..path })?,
+            };
             self.classes.insert(key, described);
         }
         self.classes.get(&key).cloned()

@@ -30,7 +30,9 @@ def invent(folder: Path, width: int = 128, depth: int = 2) -> None:
     random = numpy.random.default_rng(1)
     tensors = {name: random.normal(0, 0.3, shape).astype("f4") for name, shape in shapes.items()}
     save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps({"n_embd": width, "n_head": width // 64, "n_layer": depth}))
+    (folder / "config.json").write_text(
+        json.dumps({"n_embd": width, "n_head": width // 64, "n_layer": depth})
+    )
 
 
 def forward(weights: dict[str, Any], config: dict[str, int], tokens: list[int]) -> Any:

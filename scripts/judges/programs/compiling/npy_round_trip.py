@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""Passes arrays that NumPy wrote through a kernel that leaves them alone: arrays.py AQLRT CODE FOLDER STRIDE"""
+"""Passes arrays that NumPy wrote through a kernel that leaves them alone: npy_round_trip.py AQLRT CODE FOLDER STRIDE"""
 
 import io
 import itertools
