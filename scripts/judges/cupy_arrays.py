@@ -7,7 +7,7 @@ from pathlib import Path
 from . import context as tools
 from . import stacks
 from .clients import LIBRARIES, expect_scenarios
-from .context import Context, debian, llvm, virtual_environment
+from .context import Argument, Context, debian, llvm, virtual_environment
 from .stacks import APPLICATIONS, RUNTIMES, Stack, on_runtime
 
 SCENARIOS = ["elementwise", "reduction", "scan", "sort", "selection", "raw_kernel"]
@@ -30,19 +30,25 @@ def write_hipcc(root: Path, stack: Stack) -> None:
     (root / "bin/hipcc").chmod(0o755)
 
 
-def run(context: Context) -> None:
+def install(context: Context) -> tuple[list[Argument], dict[str, str]]:
+    """The command for a Python that has CuPy, and its environment."""
     stacks.require_long(context)
     python = virtual_environment("cupy-14.2.0", "cupy-rocm-7-0==14.2.0") / "python"
     packages = ["librocfft0", "librocthrust-dev", "libhipcub-dev", "librocprim-dev"]
     stack, stand_ins = stacks.rocm7().plus(debian("experimental", *packages)), context.work / "rocm"
     write_roctracer(stand_ins)
     write_hipcc(stand_ins, stack)
-    command = stack.plus(stand_ins).command(python, APPLICATIONS / "arrays.py")
     env = {
         "PATH": f"{stand_ins}/bin:{os.environ['PATH']}",
         "CUPY_CACHE_DIR": str(context.work / "kernels"),
         "AMD_COMGR_CACHE": "0",
     }
+    return stack.plus(stand_ins).command(python), env
+
+
+def run(context: Context) -> None:
+    python, env = install(context)
+    command = [*python, APPLICATIONS / "arrays.py"]
     for target in context.targets:
         for hsa, runtime in RUNTIMES.items():
             result = on_runtime(context, hsa, target, *command, env=env | stacks.override(target))

@@ -1,4 +1,4 @@
-"""Compiles a softmax with Triton and runs it, with no ROCm or PyTorch installed: `pip install triton`."""
+"""Runs a softmax that is written in Triton, with no ROCm or PyTorch installed: `pip install triton`."""
 
 import sys
 
@@ -6,7 +6,6 @@ import aqlrt
 import numpy as np
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 
 
 @triton.jit
@@ -24,21 +23,13 @@ except aqlrt.NoGpuError:
     print("this machine has no AMD GPU; running on a software gfx1100", file=sys.stderr)
     gpu = aqlrt.Device.emulated("gfx1100")
 
-signature = {"inputs": "*fp32", "outputs": "*fp32", "columns": "i32", "block": "constexpr"}
-compiled = triton.compile(
-    triton.compiler.ASTSource(softmax, signature, {"block": 1024}),
-    target=GPUTarget("hip", gpu.target.partition(":")[0], gpu.wave_size),
-)
-kernel = gpu.load(compiled.asm["hsaco"]).kernel("softmax")
-
+aqlrt.triton.activate()
 rows, columns = 64, 781
 matrix = np.random.default_rng(1).standard_normal((rows, columns), np.float32)
 stream = gpu.stream()
-inputs, outputs = stream.upload(matrix), stream.zeros(matrix.shape, np.float32)
-grid = aqlrt.Grid.groups(rows, compiled.metadata.num_warps * gpu.wave_size).lds(compiled.metadata.shared)
-# Triton appends two pointers, for scratch and profiling memory that this kernel does not use.
-stream.launch(kernel, grid, inputs, outputs, np.int32(columns), None, None)
+inputs, outputs = stream.upload(matrix), stream.empty(matrix.shape, np.float32)
+softmax[(rows,)](inputs, outputs, columns, block=triton.next_power_of_2(columns))
 
 weights = np.exp(matrix - matrix.max(axis=1, keepdims=True))
-np.testing.assert_allclose(stream.download(outputs), weights / weights.sum(axis=1, keepdims=True), rtol=1e-5)
+np.testing.assert_allclose(outputs, weights / weights.sum(axis=1, keepdims=True), rtol=1e-5)
 print(f"the softmax of {rows} rows is right on {gpu.target}")

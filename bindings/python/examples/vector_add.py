@@ -16,6 +16,6 @@ vadd = gpu.load(Path(__file__).parents[2] / "kernels/example.bundle").kernel("va
 stream = gpu.stream()
 xs = np.arange(1000, dtype=np.float32)
 a, b, total = stream.upload(xs), stream.upload(2 * xs), stream.zeros(len(xs), np.float32)
-stream.launch(vadd, aqlrt.Grid.covering(len(xs), 256), a, b, total, np.uint32(len(xs)))
+stream.launch(vadd, aqlrt.Grid.covering(len(xs), 256), a, b, total, len(xs))
 np.testing.assert_array_equal(stream.download(total), 3 * xs)
 print(f"{len(xs)} sums are right on {gpu.target}")

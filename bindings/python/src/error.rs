@@ -1,6 +1,10 @@
 //! Turns the runtime's errors into the exceptions of `aqlrt.errors`.
 
+use std::sync::{Arc, Weak};
+
+use aqlrt::Fault;
 use aqlrt::loader::Error::{Ambiguous, NotFound};
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyTimeoutError, PyValueError};
 use pyo3::{PyErr, PyResult, import_exception};
 
@@ -12,6 +16,19 @@ import_exception!(aqlrt.errors, LoadError);
 import_exception!(aqlrt.errors, NoGpuError);
 import_exception!(aqlrt.errors, NotFoundError);
 import_exception!(aqlrt.errors, OutOfMemoryError);
+
+/// The faults that the program has been told of, for as long as something else keeps them.
+static RAISED: Mutex<Vec<Weak<Fault>>> = Mutex::new(Vec::new());
+
+pub fn was_raised(fault: &Arc<Fault>) -> bool {
+    RAISED.lock().iter().any(|known| known.as_ptr() == Arc::as_ptr(fault))
+}
+
+fn note_raised(fault: &Arc<Fault>) {
+    let mut raised = RAISED.lock();
+    raised.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(fault));
+    raised.push(Arc::downgrade(fault));
+}
 
 pub trait Raise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -27,7 +44,10 @@ impl<T> Raise<T> for aqlrt::Result<T> {
                 aqlrt::Error::Load(_) => LoadError::new_err,
                 aqlrt::Error::Launch { .. } => LaunchError::new_err,
                 aqlrt::Error::OutOfMemory { .. } => OutOfMemoryError::new_err,
-                aqlrt::Error::Fault(_) => FaultError::new_err,
+                aqlrt::Error::Fault(ref fault) => {
+                    note_raised(fault);
+                    FaultError::new_err
+                }
                 aqlrt::Error::Cancelled => CancelledError::new_err,
                 _ if error.is_no_gpu() => NoGpuError::new_err,
                 _ => Error::new_err,

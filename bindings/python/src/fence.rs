@@ -1,14 +1,12 @@
 //! Waiting.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::blocking::blocking;
 use crate::error::Raise;
-
-/// How long Ctrl-C may have to wait for an answer.
-const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
 /// The end of some work on a stream, and of all before it. Dropping it leaves the work running.
 #[pyclass(frozen, module = "aqlrt")]
@@ -35,23 +33,16 @@ impl Fence {
                 )));
             }
         };
-        let start = Instant::now();
-        while !self.is_done()? {
-            let left = limit.saturating_sub(start.elapsed());
-            match py.detach(|| self.0.wait_timeout(left.min(SIGNAL_CHECK))) {
-                Err(aqlrt::Error::Timeout(mut unfinished)) if left <= SIGNAL_CHECK => {
-                    unfinished.waited = limit;
-                    return Err(aqlrt::Error::Timeout(unfinished)).or_raise();
-                }
-                Err(aqlrt::Error::Timeout(_)) => py.check_signals()?,
-                outcome => return outcome.or_raise(),
-            }
-        }
-        Ok(())
+        if self.is_done()? { Ok(()) } else { blocking(py, || self.0.wait_timeout(limit)) }
+    }
+
+    /// How long after an earlier fence the GPU reached this one. Both are from Stream.timed_fence, and it waits for both.
+    fn seconds_since(&self, py: Python<'_>, earlier: &Self) -> PyResult<f64> {
+        blocking(py, || self.0.duration_since(&earlier.0)).map(|time| time.as_secs_f64())
     }
 
     /// Does what Stream.cancel does, also once the stream is gone.
     fn cancel_stream(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.cancel_stream()).or_raise()
+        blocking(py, || self.0.cancel_stream())
     }
 }

@@ -1,85 +1,267 @@
-//! Kernels and their arguments.
+//! Kernels, and the binding of Python's values to their parameters.
 
-use aqlrt::Access;
+use std::sync::Arc;
+
+use aqlrt::half::{bf16, f16};
+use aqlrt::loader::{Declaration, ParameterAccess, ParameterKind, Scalar, Type};
+use aqlrt::{Access, Args, LaunchError};
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyTuple};
 
+use crate::device::Module;
 use crate::error::Raise;
-use crate::stream::Buffer;
+use crate::memory::{Memory, Span};
 
 type GroupSize = (u32, u32, u32);
 
-/// One explicit parameter of a kernel. `name` and `type_name` are None unless the compiler kept them.
-#[pyclass(frozen, get_all, module = "aqlrt")]
+/// One explicit parameter of a kernel. `name` and `type_name` are None unless the file has them.
+#[pyclass(frozen, module = "aqlrt")]
+#[derive(Clone)]
 pub struct Parameter {
+    #[pyo3(get)]
     name: Option<String>,
+    #[pyo3(get)]
     type_name: Option<String>,
+    #[pyo3(get)]
     offset: usize,
+    #[pyo3(get)]
     size: usize,
     /// The metadata's value kind: "by_value", "global_buffer", "dynamic_shared_pointer" and so on.
+    #[pyo3(get)]
     kind: &'static str,
+    /// Whether it is a pointer that the file declares `const`, or shows to be only read.
+    #[pyo3(get)]
+    is_read_only: bool,
+    /// The type of its numbers, or of those that it points to, if that is known.
+    scalar: Option<Scalar>,
+    is_one_number: bool,
+}
+
+impl Parameter {
+    fn new(
+        parameter: &aqlrt::loader::Parameter,
+        Declaration { name, spelling, ty, .. }: &Declaration,
+    ) -> Self {
+        let is_pointer = parameter.kind() != ParameterKind::Value;
+        let scalar = match is_pointer {
+            // C's pointer to bytes may point to anything.
+            true => ty.target().filter(|target| target.size() != Some(1)).and_then(Type::element),
+            false => ty.element(),
+        };
+        let is_const = matches!(ty, Type::Pointer { is_const: true, .. });
+        Self {
+            name: name.clone(),
+            type_name: parameter.type_name().map(Into::into).or_else(|| spelling.clone()),
+            offset: parameter.offset(),
+            size: parameter.size(),
+            kind: parameter.kind().name(),
+            is_read_only: parameter.access().map_or(is_const, |access| access == ParameterAccess::ReadOnly),
+            scalar,
+            is_one_number: !is_pointer && matches!(ty, Type::Scalar(_)),
+        }
+    }
+
+    fn takes(&self, given: Option<Scalar>) -> bool {
+        given.zip(self.scalar).is_none_or(|(given, wanted)| aqlrt::stands_for(given, wanted))
+    }
 }
 
 #[pymethods]
 impl Parameter {
+    /// Rust's name for the type of its numbers.
+    #[getter]
+    fn _scalar(&self) -> Option<&'static str> {
+        self.scalar.map(Scalar::name)
+    }
+
+    fn _takes(&self, scalar: &str) -> bool {
+        self.takes(crate::memory::scalar_named(scalar))
+    }
+
+    /// The bytes of one of its numbers, unless its type cannot hold that.
+    fn _encode(&self, number: &Bound<'_, PyAny>) -> Option<Vec<u8>> {
+        let scalar = self.scalar?;
+        Some(encode(number, scalar)?[..scalar.size()].to_vec())
+    }
+
     fn __repr__(&self) -> String {
         let declared = [&self.type_name, &self.name].into_iter().flatten().map(|word| format!("{word} "));
         format!("<{}{}, {} bytes at {}>", declared.collect::<String>(), self.kind, self.size, self.offset)
     }
 }
 
-#[pyclass(frozen, module = "aqlrt._native")]
-pub struct Kernel(pub aqlrt::Kernel);
+/// A number as a type, in the first bytes, unless that cannot hold it.
+fn encode(number: &Bound<'_, PyAny>, scalar: Scalar) -> Option<[u8; 8]> {
+    let bits = if scalar.is_float() {
+        let value: f64 = number.extract().ok()?;
+        let (bits, is_infinite) = match scalar {
+            Scalar::F16 => (f16::from_f64(value).to_bits().into(), f16::from_f64(value).is_infinite()),
+            Scalar::Bf16 => (bf16::from_f64(value).to_bits().into(), bf16::from_f64(value).is_infinite()),
+            Scalar::F32 => ((value as f32).to_bits().into(), (value as f32).is_infinite()),
+            _ => (value.to_bits(), value.is_infinite()),
+        };
+        (is_infinite == value.is_infinite()).then_some(bits)?
+    } else {
+        let value = number
+            .extract::<i64>()
+            .map(i128::from)
+            .or_else(|_| number.extract::<u64>().map(i128::from))
+            .ok()?;
+        let width = 8 * scalar.size();
+        let range = match scalar {
+            Scalar::Bool => 0..2,
+            Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 => 0..1 << width,
+            _ => -(1 << (width - 1))..1 << (width - 1),
+        };
+        range.contains(&value).then_some(value as u64)?
+    };
+    Some(bits.to_le_bytes())
+}
+
+/// The base of `aqlrt.Kernel`, whose `_convert` is given each argument that is no buffer or plain number, or is a wrong one.
+#[pyclass(frozen, subclass, module = "aqlrt._native")]
+pub struct Kernel {
+    pub kernel: aqlrt::Kernel,
+    parameters: Vec<Parameter>,
+}
+
+/// The arguments of one launch, and the memory that they name.
+pub struct Binding {
+    pub args: Args,
+    pub memories: Vec<Arc<Memory>>,
+}
+
+impl Binding {
+    fn set_buffer(&mut self, index: usize, parameter: &Parameter, span: &Span) -> aqlrt::Result<()> {
+        let access =
+            if span.is_writable && !parameter.is_read_only { Access::ReadWrite } else { Access::Read };
+        self.memories.push(Arc::clone(&span.memory));
+        self.args.buffer(index, &span.view(), 0, access)
+    }
+
+    /// Sets an argument that needs no conversion, and says whether it was one.
+    fn set_directly(
+        &mut self,
+        index: usize,
+        parameter: &Parameter,
+        value: &Bound<'_, PyAny>,
+    ) -> aqlrt::Result<bool> {
+        let is_number = || {
+            value.is_exact_instance_of::<PyInt>()
+                || value.is_exact_instance_of::<PyFloat>()
+                || value.is_instance_of::<PyBool>()
+        };
+        if let Ok(span) = value.cast::<Span>().map(Bound::get) {
+            if !span.is_contiguous || !parameter.takes(span.scalar) {
+                return Ok(false);
+            }
+            self.set_buffer(index, parameter, span)?;
+        } else if value.is_none() {
+            self.args.address(index, 0)?;
+        } else if let Ok(bytes) = value.cast_exact::<PyBytes>() {
+            self.args.bytes(index, bytes.as_bytes())?;
+        } else {
+            let scalar = parameter.scalar.filter(|_| parameter.is_one_number && is_number());
+            let Some(bytes) = scalar.and_then(|scalar| encode(value, scalar)) else { return Ok(false) };
+            self.args.bytes(index, &bytes[..parameter.size])?;
+        }
+        Ok(true)
+    }
+}
+
+impl Kernel {
+    pub fn bind(
+        this: &Bound<'_, Self>,
+        arguments: &Bound<'_, PyTuple>,
+        uses: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Binding> {
+        let Self { kernel, parameters } = this.get();
+        if arguments.len() != parameters.len() {
+            let problem = LaunchError::ArgumentCount { expected: parameters.len(), given: arguments.len() };
+            return Err(aqlrt::Error::Launch { kernel: kernel.name().into(), problem }).or_raise();
+        }
+        let mut binding = Binding { args: kernel.args(), memories: Vec::with_capacity(parameters.len()) };
+        for (index, (value, parameter)) in arguments.iter_borrowed().zip(parameters).enumerate() {
+            if binding.set_directly(index, parameter, &value).or_raise()? {
+                continue;
+            }
+            // That gives a buffer, bytes, or the size of an argument in LDS.
+            let converted = this.call_method1(intern!(this.py(), "_convert"), (index, value))?;
+            if !binding.set_directly(index, parameter, &converted).or_raise()? {
+                binding.args.local(index, converted.extract()?).or_raise()?;
+            }
+        }
+        for buffer in uses.map(PyAnyMethods::try_iter).transpose()?.into_iter().flatten() {
+            let buffer = buffer?;
+            let span = buffer.cast::<Span>()?.get();
+            binding.args.uses(&span.view(), if span.is_writable { Access::ReadWrite } else { Access::Read });
+            binding.memories.push(Arc::clone(&span.memory));
+        }
+        Ok(binding)
+    }
+}
 
 #[pymethods]
 impl Kernel {
-    /// The name, the static LDS, the wave size, the largest workgroup and the required one.
-    fn describe(&self) -> (&str, u32, u32, u32, Option<GroupSize>) {
-        let info = self.0.info();
-        let required = info.required_workgroup_size().map(Into::into);
-        (info.name(), info.lds_size(), info.wave_size(), info.max_flat_workgroup_size(), required)
+    #[new]
+    fn new(py: Python<'_>, module: &Module, name: &str) -> PyResult<Self> {
+        crate::blocking::blocking(py, || {
+            let kernel = module.0.kernel(name)?;
+            let parameters = kernel
+                .params()
+                .iter()
+                .zip(kernel.declarations())
+                .map(|(each, declared)| Parameter::new(each, declared));
+            Ok(Self { parameters: parameters.collect(), kernel })
+        })
     }
 
-    fn parameters(&self) -> Vec<Parameter> {
-        let parameters = self.0.params().iter().map(|parameter| Parameter {
-            name: parameter.name().map(Into::into),
-            type_name: parameter.type_name().map(Into::into),
-            offset: parameter.offset(),
-            size: parameter.size(),
-            kind: parameter.kind().name(),
-        });
-        parameters.collect()
+    /// The name of its symbol.
+    #[getter]
+    fn name(&self) -> &str {
+        self.kernel.name()
     }
 
-    fn args(&self) -> Args {
-        Args { kernel: self.0.clone(), args: self.0.args() }
-    }
-}
-
-#[pyclass(module = "aqlrt._native")]
-pub struct Args {
-    pub kernel: aqlrt::Kernel,
-    pub args: aqlrt::Args,
-}
-
-#[pymethods]
-impl Args {
-    fn value(&mut self, index: usize, contents: &[u8]) -> PyResult<()> {
-        self.args.bytes(index, contents).or_raise()
+    /// Static LDS per workgroup, in bytes.
+    #[getter]
+    fn lds_size(&self) -> u32 {
+        self.kernel.info().lds_size()
     }
 
-    fn buffer(&mut self, index: usize, buffer: &Buffer, offset: usize) -> PyResult<()> {
-        self.args.buffer(index, &buffer.0, offset, Access::ReadWrite).or_raise()
+    /// Static scratch per work-item, in bytes.
+    #[getter]
+    fn private_size(&self) -> u32 {
+        self.kernel.info().private_size()
     }
 
-    fn null(&mut self, index: usize) -> PyResult<()> {
-        self.args.address(index, 0).or_raise()
+    /// The vector registers that it uses.
+    #[getter]
+    fn vgpr_count(&self) -> u32 {
+        self.kernel.info().vgpr_count()
     }
 
-    fn local(&mut self, index: usize, size: u32) -> PyResult<()> {
-        self.args.local(index, size).or_raise()
+    /// Work-items per wave.
+    #[getter]
+    fn wave_size(&self) -> u32 {
+        self.kernel.info().wave_size()
     }
 
-    fn uses(&mut self, buffer: &Buffer) {
-        self.args.uses(&buffer.0, Access::ReadWrite);
+    /// The most work-items in a workgroup.
+    #[getter]
+    fn max_group_size(&self) -> u32 {
+        self.kernel.info().max_flat_workgroup_size()
+    }
+
+    /// The one workgroup size that it works with, if it has one.
+    #[getter]
+    fn required_group_size(&self) -> Option<GroupSize> {
+        self.kernel.info().required_workgroup_size().map(Into::into)
+    }
+
+    /// The explicit parameters. Hidden ones are filled in by the launch.
+    #[getter]
+    fn parameters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.parameters.clone())
     }
 }

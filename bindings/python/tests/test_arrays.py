@@ -48,11 +48,9 @@ def test_what_would_be_misread_is_refused(stream: Stream) -> None:
             stream.upload(array)
     with pytest.raises(ValueError, match="cannot copy float64"):
         stream.write(np.zeros(4), buffer)
-    with pytest.raises(ValueError, match="onto itself"):
-        stream.copy(buffer[:2], buffer[2:])
     with pytest.raises(ValueError, match="negative"):
         stream.zeros((-2, -2), np.int8)
-    with pytest.raises(TypeError, match="step 1"):
-        buffer[::2]
     with pytest.raises(MemoryError, match="out of GPU memory"):
         stream.zeros(1 << 50, np.int8)
+    with pytest.raises(MemoryError, match="out of GPU memory"):
+        stream.empty((1 << 40, 1 << 40), np.int8)

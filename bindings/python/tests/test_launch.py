@@ -103,10 +103,15 @@ def test_wrong_arguments_are_refused_and_the_stream_goes_on(module: Module, stre
     assert stream.download(floats) == 3
 
 
-@pytest.mark.parametrize("items", [0, (), (1, 1, 1, 1), -1, 1 << 32])
+@pytest.mark.parametrize("items", [(), (1, 1, 1, 1), -1, 1 << 32])
 def test_impossible_grids(items: Any) -> None:
     with pytest.raises((ValueError, OverflowError)):
         Grid.items(items, 1)
+
+
+def test_an_empty_grid_launches_nothing(module: Module, stream: Stream) -> None:
+    stream.launch(module.kernel("count"), Grid.covering(0, 64))
+    assert module.read("counter", np.int32) == 40
 
 
 def test_variables(module: Module, stream: Stream) -> None:

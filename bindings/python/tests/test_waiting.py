@@ -43,23 +43,76 @@ def test_another_thread_runs_during_a_wait(stall: Stall) -> None:
     assert stall.fence.is_done()
 
 
-@pytest.mark.parametrize("call", ["wait", "download", "upload", "variable", "launches"])
-def test_ctrl_c_ends_every_kind_of_wait(module: Module, stream: Stream, stall: Stall, call: str) -> None:
-    small, count = stream.zeros(1, np.int8), module.kernel("count")
-    calls: dict[str, Callable[[], object]] = {
-        "wait": stall.fence.wait,
-        "download": lambda: stream.download(small),
-        "upload": lambda: stream.upload(np.zeros(40 << 20, np.int8)),
-        "variable": lambda: module.read("counter", np.int32),
-        "launches": lambda: [stream.launch(count, ONE) for _ in itertools.count()],
-    }
+def assert_interrupted(call: Callable[[], object]) -> None:
     # A shell starts background jobs with SIGINT ignored, and Python then installs no handler.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-        calls[call]()
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        call()
+
+
+def test_ctrl_c_ends_every_kind_of_wait(
+    gpu: aqlrt.Device, module: Module, stream: Stream, stall: Stall
+) -> None:
+    small, pinned, count = stream.zeros(1, np.int8), gpu.pinned(1, np.int8), module.kernel("count")
+    stream.copy(small, pinned)
+    with stream.capture() as graph:
+        stream.launch(count, ONE)
+    stream.replay(graph)
+    graph.set_grid(0, ONE)
+    end = stream.timed_fence()
+    calls: list[Callable[[], object]] = [
+        stall.fence.wait,
+        small.item,
+        small.__dlpack__,
+        pinned.numpy,
+        lambda: end.seconds_since(end),
+        lambda: stream.replay(graph),
+        lambda: stream.download(small),
+        lambda: stream.upload(np.zeros(40 << 20, np.int8)),
+        lambda: module.read("counter", np.int32),
+        lambda: [stream.launch(count, ONE) for _ in itertools.count()],
+    ]
+    for call in calls:
+        assert_interrupted(call)
+    # Another thread now blocks with the stream in its hands.
+    blocked = threading.Thread(target=lambda: [stream.launch(count, ONE) for _ in range(10)])
+    blocked.start()
+    assert_interrupted(lambda: [stream.fence() for _ in itertools.count()])
     stall.release()
+    blocked.join()
     assert stream.download(small) == 0
+
+
+@pytest.mark.parametrize("allocate", ["zeros", "empty"])
+def test_ctrl_c_ends_a_wait_for_memory(allocate: str) -> None:
+    gpu = aqlrt.Device.emulated("gfx1100:vram=256M")
+    endless, other = gpu.stream(), gpu.stream()
+    most = endless.empty(40 << 20, np.int32)
+    endless.fill(most[:1], 0)
+    endless.launch(gpu.load(KERNELS).kernel("await"), ONE, most)
+    del most
+    assert_interrupted(lambda: getattr(other, allocate)(40 << 20, np.int32))
+    endless.cancel()
+    assert len(other.empty(40 << 20, np.int32)) == 40 << 20
+
+
+def test_a_signal_handler_may_cancel_the_stream_that_is_waited_for(module: Module, stream: Stream) -> None:
+    stream.launch(module.kernel("await"), ONE, stream.zeros(1, np.int32))
+    signal.signal(signal.SIGUSR1, lambda *_: stream.cancel())
+    threading.Timer(0.1, signal.raise_signal, [signal.SIGUSR1]).start()
+    with pytest.raises(aqlrt.CancelledError):
+        stream.upload(np.zeros(40 << 20, np.int8))
+
+
+def test_readers_do_not_wait_for_each_other(
+    gpu: aqlrt.Device, module: Module, stream: Stream, stall: Stall
+) -> None:
+    vadd, other = module.kernel("vadd"), gpu.stream()
+    shared, early, late = (other.upload(np.ones(1, np.float32)) for _ in range(3))
+    stream.launch(vadd, ONE, shared, shared, late, 1)
+    other.launch(vadd, ONE, shared, shared, early, 1, uses=[shared.readonly()]).wait(60)
+    assert early.item() == 2 and not stall.fence.is_done()
 
 
 def test_the_collector_cannot_free_what_a_kernel_will_use(

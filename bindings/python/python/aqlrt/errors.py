@@ -9,6 +9,10 @@ class NoGpuError(Error):
     """The machine has no AMD GPU at all. A GPU that is there and cannot be opened raises plain Error."""
 
 
+class CompileError(Error):
+    """The source has errors, which the message lists, or a tool for compiling it is missing."""
+
+
 class LoadError(Error):
     """The file is not code for this GPU."""
 
