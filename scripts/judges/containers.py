@@ -102,7 +102,7 @@ class Maker:
                 "relr", "ld.lld", "-shared", "-Bsymbolic", "--pack-dyn-relocs=relr", unlinked
             ): "packed",
             self.tool("k.bc", "clang", "-c", "-emit-llvm", *amdgcn, "amdgcn-amd-amdhsa"): "LLVM bitcode",
-            self.tool("k.s", "clang", "-S", *amdgcn, "amdgcn-amd-amdhsa"): "source code",
+            self.tool("k.txt", "clang", "-S", *amdgcn, "amdgcn-amd-amdhsa"): "source code",
             self.tool("mesa.o", "clang", "-c", *amdgcn, "amdgcn-mesa-mesa3d"): "Mesa",
             self.tool("ptx", "clang", "-S", "-target", "nvptx64", "-march=sm_52", plain): "PTX",
             self.tool("host.o", "clang", "-c", plain): "no AMD GPU code",
@@ -113,7 +113,7 @@ class Maker:
             ): "LLVM bitcode",
             self.write("cut", (self.folder / "library.so").read_bytes()[:-100]): "truncated",
             stripped: "section table",
-            SOURCE: "source code",
+            self.write("source.txt", SOURCE.read_bytes()): "source code",
         }
 
 
