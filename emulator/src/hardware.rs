@@ -12,7 +12,8 @@ use serde_json::json;
 
 use crate::check::Checks;
 use crate::config::{Caching, CheckOptions, Class, Generation, Gpu, Model};
-use crate::driver::Events;
+use crate::driver::{Events, SharedRanges};
+use crate::processor::WaveSync;
 use crate::memory::{Fault, HostMemory, Mapping, MemoryType, PageTable};
 use crate::observer::{Activity, Observers};
 use crate::report::Report;
@@ -65,6 +66,7 @@ pub(crate) struct Device {
     /// Whether the driver maps host memory as cached whatever its flags.
     pub caches_all_host_memory: bool,
     pub trap_handler: Mutex<Option<TrapHandler>>,
+    pub wave_sync: Mutex<WaveSync>,
     doorbells: OnceLock<Arc<HostMemory>>,
     stopped: AtomicBool,
 }
@@ -83,6 +85,7 @@ impl Device {
             cached_entries: Mutex::default(),
             caches_all_host_memory: caching.old_gfx12_driver && is_gfx12,
             trap_handler: Mutex::default(),
+            wave_sync: Mutex::new(WaveSync::of(None)),
             doorbells: OnceLock::new(),
             stopped: AtomicBool::new(false),
         }
@@ -154,6 +157,10 @@ pub(crate) struct Hardware {
     pub holds_to_rocr_path: bool,
     /// Whether `RUNTIME_ENABLE` has turned queue exceptions on.
     pub exceptions_enabled: AtomicBool,
+    /// Whether the process's page faults are served and retried.
+    pub xnack: AtomicBool,
+    /// Taken before any page table.
+    pub shared_ranges: Mutex<SharedRanges>,
     started: Instant,
 }
 
@@ -173,6 +180,8 @@ impl Hardware {
                 .enumerate()
                 .map(|(index, gpu)| Device::new(index, gpu, caching))
                 .collect(),
+            xnack: AtomicBool::new(false),
+            shared_ranges: Mutex::default(),
             events: Events::default(),
             checks: Checks::new(checks),
             report,

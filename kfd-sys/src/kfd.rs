@@ -180,14 +180,34 @@ impl Kfd {
     /// # Safety
     /// A GPU that gets access may write the pages, at the CPU's address, until they are unmapped. No call undoes that.
     pub unsafe fn set_svm_attributes(&self, address: u64, size: u64, attributes: &[[u32; 2]]) -> Result {
-        let (op, nattr) = (KFD_IOCTL_SVM_OP_SET_ATTR, attributes.len() as u32);
-        let header = kfd_ioctl_svm_args { start_addr: address, size, op, nattr };
+        // SAFETY: the caller vouches for the pages.
+        unsafe { self.svm(KFD_IOCTL_SVM_OP_SET_ATTR, address, size, attributes) }.map(drop)
+    }
+
+    /// `AMDKFD_IOC_SVM`: what some pages agree on. A question about a GPU's access is answered in its type.
+    pub fn svm_attributes(&self, address: u64, size: u64, questions: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
+        // SAFETY: a question changes nothing.
+        unsafe { self.svm(KFD_IOCTL_SVM_OP_GET_ATTR, address, size, questions) }
+    }
+
+    /// # Safety
+    /// As for [`Self::set_svm_attributes`], if it sets them.
+    unsafe fn svm(&self, op: u32, address: u64, size: u64, attributes: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
+        assert!(attributes.len() <= MAX_SVM_ATTRIBUTES, "the request's number cannot state so many attributes");
+        let header = kfd_ioctl_svm_args { start_addr: address, size, op, nattr: attributes.len() as u32 };
         let mut args = bytemuck::must_cast::<_, [u64; 3]>(header).to_vec();
         args.extend(attributes.iter().copied().map(bytemuck::must_cast::<_, u64>));
         // The driver copies as many bytes as the request's number states.
         let request = AMDKFD_IOC_SVM + ((size_of_val(attributes) as u32) << 16);
         // SAFETY: `args` has that many bytes, and the caller vouches for the pages.
-        unsafe { self.0.repeat(request, kfd_ioctl_svm_args::NAME, args.as_mut_ptr().cast()) }
+        unsafe { self.0.repeat(request, kfd_ioctl_svm_args::NAME, args.as_mut_ptr().cast()) }?;
+        Ok(args[3..].iter().copied().map(bytemuck::must_cast).collect())
+    }
+
+    /// `AMDKFD_IOC_ALLOC_QUEUE_GWS`: makes a queue the process's one for cooperative launches on its GPU, until it is
+    /// destroyed.
+    pub fn allocate_gws(&self, queue_id: u32) -> Result {
+        self.call_plain(kfd_ioctl_alloc_queue_gws_args { queue_id, num_gws: 1, ..Default::default() }).map(drop)
     }
 
     /// `AMDKFD_IOC_AVAILABLE_MEMORY`: the bytes of VRAM that can still be allocated.

@@ -29,7 +29,7 @@ fn is_undefined_result(pieces: &[Piece], origin: Origin) -> bool {
 
 impl GlobalShadow {
     /// Makes what a wave had done and learnt public on some channels.
-    fn release(
+    pub(crate) fn release(
         &mut self,
         work: &Work,
         wave: ([u32; 3], u8),

@@ -13,7 +13,8 @@ use crate::global::GlobalShadow;
 use crate::local::{LdsConflict, LdsShadow, ScratchShadow};
 use crate::report::{Mistake, Party};
 use crate::stall::Stall;
-use crate::work::{Knowledge, Usage, Work};
+use crate::lock;
+use crate::work::{Moment, Knowledge, Usage, Work};
 use crate::{Allocation, Checker, FindingKind, Memory, MemoryKind};
 
 /// The bit of `COMPUTE_PGM_RSRC1` that lets a workgroup's waves run on two compute units.
@@ -43,6 +44,8 @@ pub(crate) struct WaveState {
     pub arrivals: u32,
     pub departures: u32,
     pub accesses: u32,
+    /// Whether it waits for other workgroups, however long they take.
+    awaits_grid: bool,
     /// What it has acquired for any access, and what only for those that pass its caches by.
     pub knowledge: [Knowledge; 2],
     scratch: ScratchShadow,
@@ -271,7 +274,8 @@ impl Inspector for GroupChecker<'_> {
     }
 
     fn synchronise(&mut self, number: u8, step: SyncStep) {
-        let GroupState { waves, waited_stores, shared, lds, stall, .. } = self.state;
+        let GroupState { waves, waited_stores, shared, lds, stall, number: own, .. } = self.state;
+        let own = *own;
         let wave = &mut waves[usize::from(number)];
         match step {
             SyncStep::Arrive(tickets) => {
@@ -288,6 +292,18 @@ impl Inspector for GroupChecker<'_> {
                 lds.leave(number.into(), wave.departures);
                 stall.end();
             }
+            // It counts as an atomic operation on the first channel.
+            SyncStep::ArriveInGrid(tickets) => {
+                (wave.accesses, wave.awaits_grid) = (wave.accesses.saturating_add(1), true);
+                let moment = Moment { phase: wave.arrivals, order: wave.accesses, stores_done: tickets.stores_done };
+                let [columns, rows, _] = self.launch.group_counts();
+                let group = [own % columns, own / columns % rows, own / columns / rows];
+                lock(&self.checker.global).release(self.work, (group, number), moment, 1, &wave.knowledge[1]);
+            }
+            SyncStep::LeaveInGrid => {
+                wave.awaits_grid = false;
+                wave.knowledge[1].join(&lock(&self.checker.global).channels[0]);
+            }
             SyncStep::Invalidate => {
                 let [for_all, for_coherent] = &mut wave.knowledge;
                 for_all.join(for_coherent);
@@ -296,7 +312,7 @@ impl Inspector for GroupChecker<'_> {
     }
 
     fn keeps_waiting(&mut self, turn: Turn) -> Result<(), Veto> {
-        if !self.state.stall.is_final(&turn, self.checker.progress.load(Ordering::Relaxed)) {
+        if self.state.waves[usize::from(turn.site.wave)].awaits_grid || !self.state.stall.is_final(&turn, self.checker.progress.load(Ordering::Relaxed)) {
             return Ok(());
         }
         let (culprit, other) =

@@ -23,6 +23,11 @@ pub trait Bus {
     /// The GPU's real-time counter.
     fn clock(&self) -> u64;
 
+    /// Takes a step at one of the GPU's global barriers, and gives how often that had opened before.
+    fn global_barrier(&self, _resource: u32, _step: GridStep) -> Result<u64, Veto> {
+        Err(Veto)
+    }
+
     /// Hears where a wave is as it traps, before the trap handler runs.
     fn note_trap(&self, _site: Site) {}
 
@@ -31,7 +36,8 @@ pub trait Bus {
         false
     }
 
-    /// Hears of an event before it happens. A veto ends the workgroup with [`Error::Vetoed`](crate::Error::Vetoed).
+    /// Hears of an event before it happens. A veto stops the workgroup with [`Error::Vetoed`](crate::Error::Vetoed).
+    /// If it is run again, it goes on with that instruction.
     fn observe(&self, _event: WaveEvent<'_>) -> Result<(), Veto> {
         Ok(())
     }
@@ -59,4 +65,21 @@ pub enum Access {
     Write,
     /// An instruction fetch.
     Execute,
+}
+
+/// What a wave does at a barrier of the global wave sync unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GridStep {
+    /// `ds_gws_init`.
+    Initialise {
+        /// How many waves are to arrive before the one that opens it.
+        others: u32,
+    },
+    /// `ds_gws_barrier`.
+    Arrive {
+        /// The same for the next time, if this wave opens it.
+        others_next: u32,
+    },
+    /// It is still waiting there.
+    Look,
 }

@@ -141,7 +141,7 @@ impl Launch {
         let start = scratch.address.wrapping_add(scratch_offset);
         wave.scratch = start..start.saturating_add(scratch.wave_bytes.into());
         (wave.pc, wave.width, wave.state) = (self.entry, self.width, State::Running);
-        (wave.scc, wave.in_trap, wave.arrivals) = (false, false, 0);
+        (wave.scc, wave.in_trap, wave.arrivals, wave.awaited_opening) = (false, false, 0, None);
         (wave.group, wave.number) = (id, index as u8);
 
         wave.hardware = [0; 64];

@@ -460,6 +460,12 @@ pub(crate) enum Control {
         signal: bool,
         wait: bool,
     },
+    /// `ds_gws_init`, or `ds_gws_barrier` if it `waits`. M0 has a number to add to `resource`.
+    GlobalBarrier {
+        resource: u32,
+        count: u16,
+        waits: bool,
+    },
     Trap(u32),
     Illegal,
     ReturnFromTrap(Operand),

@@ -83,6 +83,8 @@ pub(crate) struct Wave {
     pub in_trap: bool,
     /// How many times the wave has arrived at the workgroup's barrier.
     pub arrivals: u64,
+    /// While it waits at a global barrier, how often that had opened before.
+    pub awaited_opening: Option<u64>,
     /// The wave's slot in scratch memory.
     pub scratch: Range<u64>,
     /// Its workgroup's id, and its own number there.
@@ -107,6 +109,7 @@ impl Wave {
             state: State::Ended,
             in_trap: false,
             arrivals: 0,
+            awaited_opening: None,
             scratch: 0..0,
             group: [0; 3],
             number: 0,

@@ -136,6 +136,11 @@ impl Model {
         matches!(self.version, 90002 | 90004 | 90009 | 90012)
     }
 
+    /// `kfd_gws_init`: whether it has cooperative queues.
+    pub fn has_gws(&self) -> bool {
+        self.version / 100 != 1001
+    }
+
     pub fn has_sram_ecc(&self) -> bool {
         matches!(self.class, Accelerator(_))
     }

@@ -43,6 +43,7 @@ indices! {
     GET_DMABUF_INFO = AMDKFD_IOC_GET_DMABUF_INFO,
     IMPORT_DMABUF = AMDKFD_IOC_IMPORT_DMABUF,
     EXPORT_DMABUF = AMDKFD_IOC_EXPORT_DMABUF,
+    ALLOC_GWS = AMDKFD_IOC_ALLOC_QUEUE_GWS,
     SVM = AMDKFD_IOC_SVM,
     SET_XNACK_MODE = AMDKFD_IOC_SET_XNACK_MODE,
     AVAILABLE_MEMORY = AMDKFD_IOC_AVAILABLE_MEMORY,
@@ -135,6 +136,7 @@ impl Driver {
             CREATE_QUEUE => call.serve(|args| self.create_queue(args, caller)),
             UPDATE_QUEUE => call.serve(|args| self.update_queue(args)),
             DESTROY_QUEUE => call.serve(|args| self.destroy_queue(args)),
+            ALLOC_GWS => call.serve(|args| self.allocate_gws(args)),
             SET_CU_MASK => call.serve(|args| self.set_cu_mask(args, caller)),
 
             CREATE_EVENT => call.serve(|args| self.create_event(args)),

@@ -12,6 +12,7 @@ mod gem_info;
 mod ioctl;
 mod process;
 mod queues;
+mod retry;
 mod save_area;
 mod svm;
 mod topology;
@@ -25,6 +26,7 @@ pub(crate) use events::Events;
 pub(crate) use files::{OpenFile, Target};
 use kfd_sys::{DeviceFile, Errno};
 pub(crate) use save_area::register_file_bytes;
+pub(crate) use svm::SharedRanges;
 
 use crate::Rule;
 use crate::config::{Builder, Evictions, Kernel};
@@ -44,7 +46,6 @@ pub(crate) struct Driver {
     gem_files: Mutex<HashMap<OpenFile, gem::GemFile>>,
     user_pages: Mutex<UserPages>,
     process: Mutex<process::Process>,
-    shared_ranges: Mutex<svm::SharedRanges>,
 }
 
 impl Driver {
@@ -58,6 +59,8 @@ impl Driver {
             builder.skips_kernels,
         );
         hardware.holds_to_rocr_path = builder.holds_to_rocr_path;
+        let retries = |device: &Device| device.config.denied || device.model.retries_faults();
+        hardware.xnack = (builder.kernel.has_svm && hardware.devices.iter().all(retries)).into();
         let hardware = Arc::new(hardware);
         // With kernels skipped somebody is timing the host, and an eviction must not count as its cost.
         let mean_steps = if builder.skips_kernels { 0 } else { builder.evictions.mean_steps };
@@ -70,7 +73,6 @@ impl Driver {
             gem_files: Mutex::default(),
             user_pages: Mutex::default(),
             process: Mutex::new(process::Process::new(&hardware.devices)),
-            shared_ranges: Mutex::default(),
             hardware,
         }
     }

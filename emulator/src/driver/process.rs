@@ -25,7 +25,6 @@ pub(super) struct Process {
     pub bindings: Vec<Binding>,
     pub buffers: Buffers,
     pub queues: BTreeMap<u32, QueueRecord>,
-    pub xnack: bool,
     /// Where `RUNTIME_ENABLE` said that the list of loaded code is.
     pub r_debug: Option<(u64, Caller)>,
     /// The length of each range that `mbind` has given a policy, by its address, until a buffer is made of it.
@@ -48,7 +47,6 @@ impl Process {
             bindings: vec![Binding::default(); devices.len()],
             buffers: Buffers::new(devices.len()),
             queues: BTreeMap::new(),
-            xnack: devices.iter().all(|device| device.config.denied || device.model.retries_faults()),
             r_debug: None,
             numa_policies: BTreeMap::new(),
         }
@@ -156,16 +154,16 @@ impl Driver {
 
     pub(super) fn set_xnack_mode(&self, args: &mut kfd_ioctl_set_xnack_mode_args) -> Result<(), Errno> {
         check(self.kernel.has_svm, Errno::EPERM)?;
-        let mut process = self.process.lock();
+        let process = self.process.lock();
         if args.xnack_enabled < 0 {
-            args.xnack_enabled = process.xnack.into();
+            args.xnack_enabled = self.hardware.retries_faults().into();
             return Ok(());
         }
         check(process.queues.is_empty(), Errno::EBUSY)?;
         let enable = args.xnack_enabled > 0;
         let can_retry = |device: &Device| device.model.is_cdna2_or_later() || device.model.retries_faults();
         check(!enable || self.usable_devices().all(can_retry), Errno::EPERM)?;
-        process.xnack = enable;
+        self.hardware.xnack.store(enable, Ordering::Relaxed);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use crate::Rule;
 use crate::config::Generation;
 use crate::hardware::{Device, Stop, require};
 use crate::memory::{Caller, PageTable};
-use crate::processor::{Format, QueueSpec, Ring};
+use crate::processor::{WaveSync, Format, QueueSpec, Ring};
 
 /// The first ABI version whose driver checks a queue's buffers.
 const MINOR_WITH_BUFFER_CHECKS: u32 = 17;
@@ -79,7 +79,7 @@ impl Driver {
         let device = self.device(args.gpu_id)?;
         let mut process = self.process.lock();
         let Binding { has_memory_policy, has_scratch_backing, .. } = *process.bind(device, Errno::ESRCH)?;
-        let shared = self.shared_ranges.lock();
+        let shared = self.hardware.shared_ranges.lock();
         let pages = device.pages.read();
         let buffers = self.acquire_buffers(device, (&pages, &shared), args, format)?;
         drop(shared);
@@ -270,7 +270,20 @@ impl Driver {
         let mut process = self.process.lock();
         let queue = process.queues.remove(&args.queue_id).ok_or(Errno::EINVAL)?;
         self.scheduler.remove(queue.gpu, args.queue_id);
+        self.hardware.devices[queue.gpu].wave_sync.lock().queue.take_if(|owner| *owner == args.queue_id);
         self.hardware.report.count(|counters| counters.live_queues -= 1);
+        Ok(())
+    }
+
+    /// `kfd_ioctl_alloc_queue_gws` and `pqm_set_gws`.
+    pub(super) fn allocate_gws(&self, args: &mut kfd_ioctl_alloc_queue_gws_args) -> Result<(), Errno> {
+        let process = self.process.lock();
+        let device = &self.hardware.devices[process.queues.get(&args.queue_id).ok_or(Errno::EINVAL)?.gpu];
+        check(device.model.has_gws(), Errno::ENODEV)?;
+        let (mut unit, is_wanted) = (device.wave_sync.lock(), args.num_gws != 0);
+        check(!is_wanted || unit.queue.is_none(), Errno::EBUSY)?;
+        check(is_wanted || unit.queue.is_some(), Errno::EINVAL)?;
+        (*unit, args.first_gws) = (WaveSync::of(is_wanted.then_some(args.queue_id)), 0);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Shared virtual memory, by which GPUs use the process's own pages at the CPU's address: `kfd_svm.c`.
 //!
-//! Ranges are mapped when they are set up, as with XNACK off. Their pages never leave the host.
+//! With XNACK off, ranges are mapped when they are set up. With it on, most are mapped at their first fault. Their
+//! pages never leave the host.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,12 +11,12 @@ use kfd_sys::ioctl::*;
 use kfd_sys::{Errno, PAGE_SIZE};
 
 use super::{Driver, check};
-use crate::hardware::Device;
+use crate::hardware::{Device, Hardware};
 use crate::memory::{Caller, HostMemory, Mapping, is_readable};
 
 /// The ranges, by their first address. They do not overlap.
 #[derive(Default)]
-pub(super) struct SharedRanges(BTreeMap<u64, SharedRange>);
+pub(crate) struct SharedRanges(BTreeMap<u64, SharedRange>);
 
 #[derive(Clone)]
 struct SharedRange {
@@ -34,15 +35,15 @@ struct SharedRange {
 }
 
 impl SharedRange {
-    /// `svm_range_set_default_attributes`.
-    fn new(end: u64) -> Self {
+    /// `svm_range_new` and `svm_range_set_default_attributes`.
+    fn new(end: u64, retries_faults: bool) -> Self {
         Self {
             end,
             preferred: KFD_IOCTL_SVM_LOCATION_UNDEFINED,
             prefetched: KFD_IOCTL_SVM_LOCATION_UNDEFINED,
             flags: KFD_IOCTL_SVM_FLAG_HOST_ACCESS | KFD_IOCTL_SVM_FLAG_COHERENT,
             granularity: 9,
-            access: 0,
+            access: if retries_faults { u64::MAX } else { 0 },
             access_in_place: 0,
             mapped: 0,
             memory: None,
@@ -64,6 +65,25 @@ impl SharedRange {
                     self.access_in_place & !gpu | only_for(KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE);
             }
         }
+    }
+
+    /// `svm_range_validate_and_map`: the GPUs that map it without waiting for a fault.
+    fn mapped_in_advance(&self, hardware: &Hardware) -> u64 {
+        let prefetched = hardware.devices.iter().filter(|device| device.gpu_id == self.prefetched);
+        match hardware.retries_faults() && self.flags & KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED == 0 {
+            true => self.access_in_place | self.access & prefetched.map(|device| 1 << device.index).sum::<u64>(),
+            false => self.access_in_place | self.access,
+        }
+    }
+
+    /// Takes the pages anew, if any GPU maps them.
+    fn borrow_pages(&mut self, start: u64) -> Result<(), Errno> {
+        self.memory = None;
+        if self.mapped != 0 {
+            let (memory, is_writable) = HostMemory::of_process(start, self.end - start)?;
+            self.memory = Some((Arc::new(memory), self.buffer_flags(is_writable)));
+        }
+        Ok(())
     }
 
     /// The flags of a buffer that `svm_range_get_pte_flags` would map alike.
@@ -133,13 +153,12 @@ impl Driver {
         });
 
         let mut process = self.process.lock();
-        let mut ranges = self.shared_ranges.lock();
+        let mut ranges = self.hardware.shared_ranges.lock();
         // `svm_range_is_valid`.
         check(caller.has_mapped(start, size), Errno::EFAULT)?;
         check(!self.has_buffer_within(addresses.clone()), Errno::EADDRINUSE)?;
         if !is_setting {
-            let default_access = if process.xnack { u64::MAX } else { 0 };
-            answer(&ranges, addresses, attributes.iter_mut().zip(gpus), default_access);
+            answer(&ranges, addresses, attributes.iter_mut().zip(gpus), self.hardware.retries_faults());
             return caller.write(list, &attributes);
         }
         for device in
@@ -147,17 +166,12 @@ impl Driver {
         {
             process.bind(device, Errno::EINVAL)?;
         }
-        self.change_shared(&mut ranges, addresses.clone(), |ranges, pieces| {
+        self.hardware.change_shared(&mut ranges, addresses.clone(), |ranges, pieces| {
             let mut result = Ok(());
-            for (start, mut range) in fill_gaps(pieces, addresses) {
+            for (start, mut range) in fill_gaps(pieces, addresses, self.hardware.retries_faults()) {
                 attributes.iter().zip(&gpus).for_each(|(&attribute, &gpu)| range.apply(attribute, gpu));
-                range.mapped |= range.access | range.access_in_place;
-                let lent = (range.mapped != 0).then(|| caller.share(start, range.end - start)).transpose();
-                result = result.and(lent.as_ref().map(drop).map_err(|&errno| errno));
-                range.memory = lent
-                    .ok()
-                    .flatten()
-                    .map(|(memory, is_writable)| (Arc::new(memory), range.buffer_flags(is_writable)));
+                range.mapped |= range.mapped_in_advance(&self.hardware);
+                result = result.and(range.borrow_pages(start));
                 ranges.0.insert(start, range);
             }
             result
@@ -185,56 +199,19 @@ impl Driver {
             .any(|device| device.pages.read().within(addresses.clone()).any(is_buffer))
     }
 
-    /// Takes the ranges within some addresses out for `change`, which may put others back. The GPUs stand still
-    /// meanwhile, as the driver's eviction makes them.
-    fn change_shared<T>(
-        &self,
-        ranges: &mut SharedRanges,
-        addresses: Range<u64>,
-        change: impl FnOnce(&mut SharedRanges, Vec<(u64, SharedRange)>) -> T,
-    ) -> T {
-        let mut tables: Vec<_> = self.hardware.devices.iter().map(|device| device.pages.write()).collect();
-        let (mut affected, mut bytes_before) = (addresses.clone(), 0);
-        for (start, range) in ranges.overlapping(addresses.clone()) {
-            affected = affected.start.min(start)..affected.end.max(range.end);
-            bytes_before += range.end - start;
-            for (device, table) in self.hardware.devices.iter().zip(&mut tables) {
-                if range.memory.is_some() && range.mapped >> device.index & 1 != 0 {
-                    self.hardware.unmap(device, table, start);
-                }
-            }
-        }
-        let pieces = ranges.cut_out(addresses);
-        let result = change(ranges, pieces);
-        let mut bytes_after = 0;
-        for (address, range) in ranges.overlapping(affected) {
-            bytes_after += range.end - address;
-            let Some((memory, flags)) = &range.memory else { continue };
-            for (device, table) in self.hardware.devices.iter().zip(&mut tables) {
-                if range.mapped >> device.index & 1 != 0 {
-                    table.insert(device.mapping(device, address, *flags, Arc::clone(memory)));
-                }
-            }
-        }
-        self.hardware
-            .report
-            .count(|counters| counters.shared_bytes = counters.shared_bytes + bytes_after - bytes_before);
-        result
-    }
-
     /// `svm_range_unmap_from_cpu`: ends the ranges whose pages the CPU no longer has.
     pub fn end_sharing(&self, address: u64, length: u64) {
         let addresses =
             address..address.saturating_add(length).saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1);
-        let mut ranges = self.shared_ranges.lock();
+        let mut ranges = self.hardware.shared_ranges.lock();
         if address.is_multiple_of(PAGE_SIZE) && ranges.overlapping(addresses.clone()).next().is_some() {
-            self.change_shared(&mut ranges, addresses, |_, _| ());
+            self.hardware.change_shared(&mut ranges, addresses, |_, _| ());
         }
     }
 
     /// A buffer cannot have the addresses of a range.
     pub(super) fn check_unshared(&self, address: u64, bytes: u64) -> Result<(), Errno> {
-        let ranges = self.shared_ranges.lock();
+        let ranges = self.hardware.shared_ranges.lock();
         let overlaps = ranges.overlapping(address..address.saturating_add(bytes));
         // libc's allocator unmaps memory unseen. Pages that cannot be read have gone that way.
         let starts: Vec<_> = overlaps.map(|(start, _)| start.max(address)).collect();
@@ -245,15 +222,65 @@ impl Driver {
     }
 }
 
+impl Hardware {
+    /// Takes the ranges within some addresses out for `change`, which may put others back. The GPUs stand still
+    /// meanwhile, as the driver's eviction makes them.
+    fn change_shared<T>(
+        &self,
+        ranges: &mut SharedRanges,
+        addresses: Range<u64>,
+        change: impl FnOnce(&mut SharedRanges, Vec<(u64, SharedRange)>) -> T,
+    ) -> T {
+        let mut tables: Vec<_> = self.devices.iter().map(|device| device.pages.write()).collect();
+        let (mut affected, mut bytes_before) = (addresses.clone(), 0);
+        for (start, range) in ranges.overlapping(addresses.clone()) {
+            affected = affected.start.min(start)..affected.end.max(range.end);
+            bytes_before += range.end - start;
+            for (device, table) in self.devices.iter().zip(&mut tables) {
+                if range.memory.is_some() && range.mapped >> device.index & 1 != 0 {
+                    self.unmap(device, table, start);
+                }
+            }
+        }
+        let pieces = ranges.cut_out(addresses);
+        let result = change(ranges, pieces);
+        let mut bytes_after = 0;
+        for (address, range) in ranges.overlapping(affected) {
+            bytes_after += range.end - address;
+            let Some((memory, flags)) = &range.memory else { continue };
+            for (device, table) in self.devices.iter().zip(&mut tables) {
+                if range.mapped >> device.index & 1 != 0 {
+                    table.insert(device.mapping(device, address, *flags, Arc::clone(memory)));
+                }
+            }
+        }
+        self
+            .report
+            .count(|counters| counters.shared_bytes = counters.shared_bytes + bytes_after - bytes_before);
+        result
+    }
+
+    /// Maps some addresses on a GPU that has faulted there, wherever it has access.
+    pub(super) fn map_on_demand(&self, device: &Device, window: Range<u64>) {
+        self.change_shared(&mut self.shared_ranges.lock(), window.clone(), |ranges, pieces| {
+            for (start, mut range) in fill_gaps(pieces, window, true) {
+                range.mapped |= (range.access | range.access_in_place) & 1 << device.index;
+                _ = range.borrow_pages(start);
+                ranges.0.insert(start, range);
+            }
+        });
+    }
+}
+
 /// The pieces in order, with new ranges where some addresses have none.
-fn fill_gaps(pieces: Vec<(u64, SharedRange)>, addresses: Range<u64>) -> Vec<(u64, SharedRange)> {
+fn fill_gaps(pieces: Vec<(u64, SharedRange)>, addresses: Range<u64>, retries_faults: bool) -> Vec<(u64, SharedRange)> {
     let (mut all, mut next) = (Vec::new(), addresses.start);
     for (start, range) in pieces {
-        all.extend((next < start).then(|| (next, SharedRange::new(start))));
+        all.extend((next < start).then(|| (next, SharedRange::new(start, retries_faults))));
         next = range.end;
         all.push((start, range));
     }
-    all.extend((next < addresses.end).then(|| (next, SharedRange::new(addresses.end))));
+    all.extend((next < addresses.end).then(|| (next, SharedRange::new(addresses.end, retries_faults))));
     all
 }
 
@@ -262,9 +289,9 @@ fn answer<'a>(
     ranges: &SharedRanges,
     addresses: Range<u64>,
     questions: impl Iterator<Item = (&'a mut kfd_ioctl_svm_attribute, u64)>,
-    default_access: u64,
+    retries_faults: bool,
 ) {
-    let unregistered = SharedRange { access: default_access, ..SharedRange::new(addresses.end) };
+    let unregistered = SharedRange::new(addresses.end, retries_faults);
     let mut found: Vec<_> = ranges.overlapping(addresses).map(|(_, range)| range).collect();
     found.extend(found.is_empty().then_some(&unregistered));
     let common =

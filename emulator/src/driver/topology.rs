@@ -10,6 +10,7 @@ use kfd_sys::topology::*;
 use super::save_area::SaveAreaSizes;
 use crate::PeerLink;
 use crate::config::{Class, Kernel};
+use crate::processor::GWS_RESOURCES;
 use crate::hardware::Device;
 
 /// The emulated host's memory, which also limits what GTT and user-pointer buffers may add up to.
@@ -175,7 +176,7 @@ fn gpu_properties(device: &Device, kernel: Kernel, counts: &str) -> String {
         counts,
         &properties!(
             cpu_core_id_base: 0, simd_id_base: first_simd_id(device), max_waves_per_simd: model.waves_per_simd(),
-            lds_size_in_kb: model.lds_bytes() >> 10, gds_size_in_kb: 0, num_gws: 0,
+            lds_size_in_kb: model.lds_bytes() >> 10, gds_size_in_kb: 0, num_gws: if model.has_gws() { GWS_RESOURCES } else { 0 },
             wave_front_size: if model.is_gfx9() { 64 } else { 32 }, array_count: arrays,
             simd_arrays_per_engine: arrays_per_engine, cu_per_simd_array: model.compute_units.div_ceil(arrays),
             simd_per_cu: model.simds_per_unit(), max_slots_scratch_cu: 32, gfx_target_version: model.version,

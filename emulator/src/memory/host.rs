@@ -90,6 +90,12 @@ impl HostMemory {
         Self::map(file, PageId { file: status.st_ino, number: 0 }, status.st_size as u64)
     }
 
+    /// `hmm_range_fault`: the process's own pages, which may be read-only. Says whether they are writable.
+    pub fn of_process(address: u64, bytes: u64) -> Result<(Self, bool), Errno> {
+        let memory = Self::lent(address, bytes, true);
+        is_readable(address, bytes).then(|| (memory, is_writable(address, bytes))).ok_or(Errno::EFAULT)
+    }
+
     /// Whole pages within memory that the driver owns.
     pub fn part(&self, offset: u64, bytes: u64) -> Result<Self, Errno> {
         let file = self.file().filter(|_| offset.saturating_add(bytes) <= self.bytes);
@@ -319,12 +325,6 @@ impl Caller {
             return Err(Errno::EFAULT);
         }
         Ok(HostMemory::lent(address, bytes, true))
-    }
-
-    /// `hmm_range_fault`: as [`lend`](Self::lend), but the pages may be read-only. Says whether they are writable.
-    pub fn share(self, address: u64, bytes: u64) -> Result<(HostMemory, bool), Errno> {
-        let memory = HostMemory::lent(address, bytes, true);
-        is_readable(address, bytes).then(|| (memory, is_writable(address, bytes))).ok_or(Errno::EFAULT)
     }
 
     /// Whether the process has some mapping at every page of a range.

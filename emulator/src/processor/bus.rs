@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use aqlrt_check::Level;
-use aqlrt_shader::{Access, Bus, Effect, Error, Launch, Site, Span, Veto, WaveEvent};
+use kfd_sys::PAGE_SIZE;
+use crate::sync::Mutex;
+use aqlrt_shader::{GridStep, Access, Bus, Effect, Error, Launch, Site, Span, Veto, WaveEvent};
 
 use super::Context;
 use crate::Rule;
@@ -23,6 +25,10 @@ pub(super) struct QueueBus<'a> {
     writable: Cell<(u64, u64, u64)>,
     /// The first byte of a store that was stopped because it lies outside every block.
     pub stray_store: Cell<Option<u64>>,
+    /// With XNACK on, the pages whose faults the driver has not been able to serve.
+    pub refused_pages: Option<&'a Mutex<BTreeSet<u64>>>,
+    /// An access that was stopped until the driver has mapped its page.
+    pub retried: Cell<Option<Fault>>,
     /// Why an observer stopped a wave.
     veto: RefCell<Option<Stop>>,
     /// The mappings that were found last, the newest first.
@@ -43,6 +49,8 @@ impl<'a> QueueBus<'a> {
             checks_stores,
             writable,
             stray_store,
+            refused_pages: None,
+            retried: Cell::default(),
             veto,
             recent,
             verified,
@@ -64,6 +72,31 @@ impl<'a> QueueBus<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Stops an access before it has done anything, if the driver may yet map one of its pages.
+    fn check_mapped(&self, ranges: &[Range<u64>], is_store: bool) -> Result<(), Veto> {
+        let Some(refused) = self.refused_pages else { return Ok(()) };
+        for range in ranges {
+            let mut address = range.start;
+            while address < range.end {
+                let span = self.translate(address);
+                let Some(span) = span.filter(|span| span.writable || !is_store) else {
+                    if refused.lock().contains(&(address / PAGE_SIZE)) {
+                        return Ok(());
+                    }
+                    self.retried.set(Some(Fault { address, not_present: span.is_none(), is_store }));
+                    return Err(Veto);
+                };
+                address = span.address + size_of_val(span.words) as u64;
+            }
+        }
+        Ok(())
+    }
+
+    fn veto(&self, cause: Stop) -> Veto {
+        self.veto.replace(Some(cause));
+        Veto
     }
 
     pub fn has_veto(&self) -> bool {
@@ -103,7 +136,7 @@ impl Bus for QueueBus<'_> {
     }
 
     fn is_observed(&self) -> bool {
-        self.checks_stores || !self.context.hardware.observers.is_empty()
+        self.checks_stores || self.refused_pages.is_some() || !self.context.hardware.observers.is_empty()
     }
 
     fn note_trap(&self, site: Site) {
@@ -114,7 +147,11 @@ impl Bus for QueueBus<'_> {
     fn observe(&self, event: WaveEvent<'_>) -> Result<(), Veto> {
         let outcome = match event {
             WaveEvent::Access { effect, coherence, ranges } => {
-                if self.checks_stores && !matches!(effect, Effect::Load | Effect::Fetch) {
+                let is_store = !matches!(effect, Effect::Load | Effect::Fetch);
+                if effect != Effect::Fetch {
+                    self.check_mapped(ranges, is_store)?;
+                }
+                if self.checks_stores && is_store {
                     self.check_store(ranges)?;
                 }
                 let actor = self.context.actor(Some(self.packet));
@@ -123,10 +160,12 @@ impl Bus for QueueBus<'_> {
             }
             WaveEvent::CacheControl(control) => self.context.announce(&Activity::Fence(control)),
         };
-        outcome.map_err(|cause| {
-            self.veto.replace(Some(cause));
-            Veto
-        })
+        outcome.map_err(|cause| self.veto(cause))
+    }
+
+    fn global_barrier(&self, resource: u32, step: GridStep) -> Result<u64, Veto> {
+        let outcome = self.context.device.wave_sync.lock().step(self.context.queue.id, resource, step);
+        outcome.map_err(|cause| self.veto(cause))
     }
 
     /// `event_interrupt_wq_v11` and its relatives.

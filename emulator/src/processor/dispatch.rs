@@ -27,13 +27,16 @@ pub(super) enum Prepared {
     Refused(Exception),
 }
 
-/// Whether the registers of a workgroup's waves fit the compute unit, or the pair in WGP mode.
-fn registers_fit(kernel: &KernelDescriptor, model: &Model, waves: u32) -> bool {
+/// How many workgroups fit the GPU at a time, by their waves, registers and LDS. Each lies within a compute unit, or a
+/// pair in WGP mode.
+fn room_for_groups(kernel: &KernelDescriptor, model: &Model, waves: u32, lds_bytes: u32) -> u32 {
     let lanes = kernel.wave_size();
     let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
     let units = if kernel.workgroup_processor_mode() && !model.is_gfx9() { 2 } else { 1 };
-    ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4 * waves
-        <= register_file_bytes(model) * units
+    let wave_bytes = ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4;
+    let slots = (register_file_bytes(model) / wave_bytes).min(model.simds_per_unit() * model.waves_per_simd());
+    let by_lds = (model.lds_bytes() * units).checked_div(lds_bytes).unwrap_or(u32::MAX);
+    (slots * units / waves).min(by_lds) * model.compute_units.div_ceil(units)
 }
 
 fn sizes(packet: &hsa_kernel_dispatch_packet_t) -> ([u32; 3], [u32; 3]) {
@@ -121,7 +124,8 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
     let (grid_size, group_size) = sizes(&packet);
     let lanes = kernel.wave_size();
     let waves = group_size.iter().product::<u32>().div_ceil(lanes);
-    if !registers_fit(&kernel, model, waves) {
+    let room = room_for_groups(&kernel, model, waves, packet.group_segment_size);
+    if room == 0 {
         return Ok(Prepared::Refused(Exception(EC_QUEUE_PACKET_DISPATCH_REGISTER_INVALID, Stall::REGISTERS)));
     }
     let wave_bytes = u64::from(packet.private_segment_size) * u64::from(lanes);
@@ -166,5 +170,5 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
     };
     let bus = QueueBus::new(context, fetched.index, None);
     let launch = Launch::new(dispatch, &bus).map_err(|error| bus.explain(error))?;
-    Ok(Prepared::Ready(Arc::new(Grid::new(context, fetched, launch, scratch))))
+    Ok(Prepared::Ready(Arc::new(Grid::new(context, fetched, launch, scratch, room))))
 }

@@ -1,6 +1,8 @@
 //! A running dispatch, whose workgroups threads take and run in slices.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use kfd_sys::PAGE_SIZE;
+use crate::memory::Fault;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -25,6 +27,8 @@ const START_COST: u64 = 20;
 const PAUSES_BEFORE_NEW_GROUP: u32 = 4;
 /// Bounds the memory that paused workgroups take.
 const MAX_RESIDENT_GROUPS: u32 = 1024;
+/// How often each workgroup of a cooperative launch may sleep in turn while others have no room to start.
+const ROUNDS_OF_SLEEP: u32 = 200;
 /// How long a thread rests when all the waves that it ran are asleep.
 const REST: Duration = Duration::from_micros(50);
 
@@ -38,6 +42,9 @@ pub(super) struct Grid {
     pub work: Option<Arc<Work>>,
     groups: u64,
     max_resident: u32,
+    /// Whether its workgroups may wait for each other, and so all start at once.
+    is_cooperative: bool,
+    refused_pages: Mutex<BTreeSet<u64>>,
     pool: Mutex<Pool>,
     turns: AtomicU64,
     active: AtomicBool,
@@ -55,6 +62,8 @@ struct Pool {
     halted: u32,
     paused: VecDeque<Box<Resident>>,
     pauses_in_a_row: u32,
+    /// How many workgroups in a row have done nothing but sleep.
+    sleeps_in_a_row: u32,
 }
 
 #[derive(Default)]
@@ -68,14 +77,15 @@ pub(super) struct Resident {
 pub(super) type Spares = Vec<Box<Resident>>;
 
 impl Grid {
+    /// The GPU has `room` for so many of its workgroups at a time.
     pub fn new(
         context: Context<'_>,
         packet: &Packet,
         launch: Launch,
         scratch: Option<Arc<ScratchRing>>,
+        room: u32,
     ) -> Self {
-        let model = context.device.model;
-        let wave_slots = model.compute_units * model.simds_per_unit() * model.waves_per_simd();
+        let is_cooperative = context.device.wave_sync.lock().queue == Some(context.queue.id);
         let work = context.hardware.checks.full().map(|checker| {
             let dispatch = Dispatched { launch: &launch, kernel_object: packet.as_dispatch().kernel_object };
             checker.begin(context.queue.key(), packet.index, packet.header.barrier, Some(dispatch))
@@ -85,7 +95,9 @@ impl Grid {
                 .group_counts()
                 .into_iter()
                 .fold(1, |product, count| product.saturating_mul(count.into())),
-            max_resident: (wave_slots / launch.waves_per_group()).clamp(1, MAX_RESIDENT_GROUPS),
+            max_resident: room.clamp(1, if is_cooperative { u32::MAX } else { MAX_RESIDENT_GROUPS }),
+            is_cooperative,
+            refused_pages: Mutex::default(),
             launch,
             queue: *context.queue,
             packet: packet.index,
@@ -145,7 +157,7 @@ impl Grid {
 
     fn next_workgroup(&self, spare: &mut Spares) -> Option<Box<Resident>> {
         let mut pool = self.pool.lock();
-        let wants_new = pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
+        let wants_new = self.is_cooperative || pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
         let take_scratch =
             || self.scratch.as_ref().map_or(Some(0), |ring| ring.take(self.launch.waves_per_group()));
         let Some(scratch_slot) = (wants_new && self.can_start(&pool)).then(take_scratch).flatten() else {
@@ -153,6 +165,7 @@ impl Grid {
         };
         let number = pool.started;
         (pool.started, pool.resident, pool.pauses_in_a_row) = (number + 1, pool.resident + 1, 0);
+        pool.sleeps_in_a_row = 0;
         drop(pool);
         let [columns, rows, _] = self.launch.group_counts().map(u64::from);
         let id = [number % columns, number / columns % rows, number / columns / rows].map(|id| id as u32);
@@ -172,13 +185,19 @@ impl Grid {
         drop(pages);
         match outcome {
             Ok(Slice::Busy) => {}
+            Ok(Slice::Faulted(fault)) => {
+                if !hardware.serve_fault(device, fault) {
+                    self.refused_pages.lock().insert(fault.address / PAGE_SIZE);
+                }
+            }
             Ok(Slice::Asleep) => std::thread::sleep(REST),
             Err(cause) => hardware.stop(device, cause),
         }
     }
 
     fn run_workgroups(&self, context: Context<'_>, budget: u64, spare: &mut Spares) -> Result<Slice, Stop> {
-        let bus = QueueBus::new(context, self.packet, Some(&self.launch));
+        let mut bus = QueueBus::new(context, self.packet, Some(&self.launch));
+        bus.refused_pages = context.hardware.retries_faults().then_some(&self.refused_pages);
         let checks = &context.hardware.checks;
         let mut spent = 0;
         while spent < budget && self.active.load(Ordering::Acquire) && !context.device.is_stopped() {
@@ -194,6 +213,10 @@ impl Grid {
             drop(checker);
             let progress = match progress {
                 Ok(progress) => progress,
+                Err(_) if let Some(fault) = bus.retried.take() => {
+                    self.pool.lock().paused.push_front(resident);
+                    return Ok(Slice::Faulted(fault));
+                }
                 Err(error) => {
                     return self.fail(context, &bus, &resident.workgroup, error).map(|()| Slice::Busy);
                 }
@@ -217,6 +240,7 @@ impl Grid {
                         }
                     }
                     (pool.resident, pool.pauses_in_a_row) = (pool.resident - 1, 0);
+                    pool.sleeps_in_a_row = 0;
                 }
                 Progress::Paused => {
                     if let Some(site) = resident.workgroup.whereabouts() {
@@ -226,6 +250,14 @@ impl Grid {
                     let mut pool = self.pool.lock();
                     pool.paused.push_back(resident);
                     pool.pauses_in_a_row = pool.pauses_in_a_row.saturating_add(1);
+                    pool.sleeps_in_a_row = if instructions < budget / 2 { pool.sleeps_in_a_row.saturating_add(1) } else { 0 };
+                    if self.is_cooperative {
+                        self.check_room(&pool)?;
+                        // Those that the sleepers wait for may be further down the line.
+                        if pool.sleeps_in_a_row <= pool.resident {
+                            continue;
+                        }
+                    }
                     return Ok(if spent < budget / 2 { Slice::Asleep } else { Slice::Busy });
                 }
                 // It stays resident, so the dispatch never completes.
@@ -243,6 +275,19 @@ impl Grid {
             }
         }
         Ok(Slice::Busy)
+    }
+
+    /// A workgroup starts whenever it can, so if all sleep for long while one has not, they are waiting for it.
+    fn check_room(&self, pool: &Pool) -> Result<(), Stop> {
+        require!(
+            pool.started == self.groups || pool.sleeps_in_a_row / ROUNDS_OF_SLEEP < pool.resident,
+            GridNotResident,
+            "a cooperative launch has {} workgroups, and the {} that the GPU's registers, LDS and scratch have room for \
+             wait for the others",
+            self.groups,
+            pool.resident
+        );
+        Ok(())
     }
 
     /// Gives what the checker has found, now that the dispatch is over.
@@ -297,4 +342,6 @@ impl Grid {
 enum Slice {
     Busy,
     Asleep,
+    /// A workgroup waits for the driver to serve this.
+    Faulted(Fault),
 }

@@ -7,6 +7,7 @@ mod descriptor;
 mod dispatch;
 mod eviction;
 mod grid;
+mod gws;
 mod packet;
 mod pm4;
 mod queue;
@@ -22,6 +23,7 @@ use std::time::Instant;
 
 use aqlrt_check::QueueId;
 use kfd_sys::ioctl::kfd_context_save_area_header;
+pub(crate) use gws::{RESOURCES as GWS_RESOURCES, WaveSync};
 pub(crate) use scheduler::Scheduler;
 use serde_json::json;
 

@@ -39,11 +39,18 @@ impl Queue {
         if device.is_stopped() {
             return T::default();
         }
-        let pages = device.pages.read();
-        step(self, Context { hardware, device, pages: &pages, queue: &spec }).unwrap_or_else(|cause| {
-            hardware.stop(device, cause);
-            T::default()
-        })
+        loop {
+            let outcome = step(self, Context { hardware, device, pages: &device.pages.read(), queue: &spec });
+            match outcome {
+                Ok(result) => return result,
+                // A copy engine goes on from the last bytes that it has finished.
+                Err(Stop::Fault(fault)) if spec.format == Format::Sdma && hardware.serve_fault(device, fault) => {}
+                Err(cause) => {
+                    hardware.stop(device, cause);
+                    return T::default();
+                }
+            }
+        }
     }
 
     /// Takes the driver's new settings.

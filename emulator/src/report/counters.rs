@@ -41,6 +41,8 @@ pub struct Counters {
     pub host_bytes: u64,
     /// The bytes of shared virtual memory, which are not among those.
     pub shared_bytes: u64,
+    /// Page faults that the driver has served, with XNACK on.
+    pub served_faults: u64,
     /// Calls of `WAIT_EVENTS` that slept and have woken, by an event or by their timeout.
     pub wake_ups: u64,
     /// Interrupts that GPUs have raised, heard or not.
@@ -76,6 +78,7 @@ impl Counters {
         vram_bytes: 0,
         host_bytes: 0,
         shared_bytes: 0,
+        served_faults: 0,
         wake_ups: 0,
         interrupts: 0,
         live_queues: 0,

@@ -62,6 +62,10 @@ rules! {
     SegmentTooSmall = "segment-too-small",
     /// The scratch fields of `amd_queue_t` disagree with each other or with the memory mapped.
     BadScratch = "bad-scratch",
+    /// The workgroups of a cooperative launch wait for others that have no room to start.
+    GridNotResident = "grid-not-resident",
+    /// A wave uses a global barrier that its queue lacks, or that nothing has initialised.
+    BadGridBarrier = "bad-grid-barrier",
     /// Nobody answered a queue's request for scratch.
     ScratchUnserved = "scratch-unserved",
     /// A queue stopped on an error that was not reported to the process.

@@ -45,3 +45,20 @@ __gpu_kernel void compute(unsigned *out, unsigned long rounds) {
   for (unsigned round = 0; round < rounds; round++) state = (state ^ state >> 7) * 0x9E3779B1 + round;
   out[item()] = state;
 }
+
+#if defined(__gfx90a__) || defined(__gfx1032__)
+__gpu_kernel void open_barrier(void *unused, unsigned long others) { __builtin_amdgcn_ds_gws_init(others, 0); }
+
+// Each workgroup adds to the first count before each of two barriers. The other counts get what all saw there.
+__gpu_kernel void pass_barriers(unsigned *counts, unsigned long others) {
+  if (__gpu_thread_id(0)) return;
+  for (unsigned round = 1; round < 3; round++) {
+    __atomic_fetch_add(counts, 1, __ATOMIC_SEQ_CST);
+    __builtin_amdgcn_ds_gws_barrier(others, 0);
+    unsigned seen = __atomic_load_n(counts, __ATOMIC_SEQ_CST), first = 0;
+    __builtin_amdgcn_ds_gws_barrier(others, 0);
+    if (!__atomic_compare_exchange_n(&counts[round], &first, seen, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST) && first != seen)
+      __atomic_store_n(&counts[round], ~0u, __ATOMIC_SEQ_CST);
+  }
+}
+#endif

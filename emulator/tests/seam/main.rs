@@ -3,6 +3,7 @@
 
 mod caches;
 mod client;
+mod cooperation;
 mod dispatch;
 mod events;
 mod evictions;

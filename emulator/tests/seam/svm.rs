@@ -5,7 +5,7 @@ use kfd_sys::save_area::SaveArea;
 use kfd_sys::{Errno, Os};
 
 use crate::client::*;
-use crate::queue::Plan;
+use crate::queue::{Bench, Plan};
 use crate::sdma::{Sdma, command, complete};
 
 const PAGE: u64 = 4096;
@@ -123,4 +123,47 @@ fn only_a_save_area_that_is_always_mapped_can_be_shared_memory() {
         .unwrap();
     plan().create(&client).unwrap();
     assert_eq!(client.machine.violations(), []);
+}
+
+fn retrying(list: &str) -> Bench {
+    let client = Client::new(list);
+    client.kfd.set_xnack(true).unwrap();
+    Bench::on(client, |plan| plan)
+}
+
+#[test]
+fn with_xnack_a_kernel_and_a_copy_engine_reach_memory_that_was_never_registered() {
+    const ITEMS: u32 = 1 << 12;
+    for target in ["gfx90a", "gfx942"] {
+        let bench = retrying(target);
+        let client = &bench.client;
+        // One wave's accesses lie on both sides of a multiple of 2 MiB, and so fault twice.
+        let edge = |start: u64| (start + (1 << 20)).next_multiple_of(2 << 20) - 128;
+        let [source, target, word] = [(); 3].map(|()| edge(client.reserve(6 << 20)));
+        let numbers: Vec<u32> = (0..ITEMS).collect();
+        unsafe { (source as *mut u32).copy_from(numbers.as_ptr(), numbers.len()) };
+        bench.run(bench.kernels.packet("copy", ITEMS / 64, client.page(), [target, source]));
+        assert_eq!(unsafe { std::slice::from_raw_parts(target as *const u32, numbers.len()) }, numbers);
+        assert!(client.machine.counters().served_faults >= 4);
+        client.await_value(store(client, &Sdma::new(client), word), 0);
+        assert_eq!(unsafe { (word as *const u32).read_volatile() }, 7);
+    }
+}
+
+#[test]
+fn with_xnack_what_the_cpu_or_the_attributes_forbid_still_faults() {
+    for (protection, is_denied) in [(libc::PROT_NONE, false), (libc::PROT_READ, false), (libc::PROT_READ | libc::PROT_WRITE, true)] {
+        let bench = retrying("gfx942");
+        let start = bench.client.mmap(0, PAGE, protection, -1, 0).unwrap();
+        if is_denied {
+            set(&bench.client, start, PAGE, &[[KFD_IOCTL_SVM_ATTR_NO_ACCESS, bench.client.id]]).unwrap();
+        }
+        bench.queue.submit(bench.kernels.packet("store", 1, bench.client.page(), [start, 1]));
+        assert_eq!(bench.client.await_fault().0, start);
+    }
+    let bench = retrying("gfx942");
+    let unmapped = bench.client.page();
+    unsafe { bench.client.kfd.unmap(unmapped.handle, bench.client.id) }.unwrap();
+    bench.queue.submit(bench.kernels.packet("store", 1, bench.client.page(), [unmapped.address, 1]));
+    assert_eq!(bench.client.await_fault(), (unmapped.address, UNMAPPED_STORE));
 }

@@ -210,6 +210,14 @@ c_struct! {
         0 xnack_enabled: i32,
     }
 
+    /// Gives a queue the GPU's global wave sync.
+    kfd_ioctl_alloc_queue_gws_args: 16 {
+        0 queue_id: u32,
+        4 num_gws: u32,
+        8 first_gws: u32,
+        12 pad: u32,
+    }
+
     /// How much VRAM can still be allocated.
     kfd_ioctl_get_available_memory_args: 16 {
         0 available: u64,

@@ -158,3 +158,6 @@ bitflags::bitflags! {
         const WRITABLE = 1 << 31;
     }
 }
+
+/// The most attributes that one SVM call can have, since a request's number states its size in 14 bits.
+pub const MAX_SVM_ATTRIBUTES: usize = 2044;

@@ -62,6 +62,7 @@ requests! {
     AMDKFD_IOC_SET_CU_MASK = 0x4010_4B1A => kfd_ioctl_set_cu_mask_args,
     AMDKFD_IOC_GET_DMABUF_INFO = 0xC020_4B1C => kfd_ioctl_get_dmabuf_info_args,
     AMDKFD_IOC_IMPORT_DMABUF = 0xC018_4B1D => kfd_ioctl_import_dmabuf_args,
+    AMDKFD_IOC_ALLOC_QUEUE_GWS = 0xC010_4B1E => kfd_ioctl_alloc_queue_gws_args,
     AMDKFD_IOC_SVM = 0xC018_4B20 => kfd_ioctl_svm_args,
     AMDKFD_IOC_SET_XNACK_MODE = 0xC004_4B21 => kfd_ioctl_set_xnack_mode_args,
     AMDKFD_IOC_AVAILABLE_MEMORY = 0xC010_4B23 => kfd_ioctl_get_available_memory_args,

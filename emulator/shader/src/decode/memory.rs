@@ -134,7 +134,9 @@ impl Decoder {
         let name = self.name("ds", self.field(opcode_start, 8))?;
         let on_global_data_share = self.flag(opcode_start - 1);
         if on_global_data_share {
-            return None;
+            let (resource, count, waits) = (self.field(0, 6), self.data_register(32, 25), name == "gws_barrier");
+            let control = Control::GlobalBarrier { resource, count, waits };
+            return (waits || name == "gws_init").then_some(Operation::Control(control));
         }
         let (address, offset) = (self.register(32), self.field(0, 16));
         let [source, second, destination] = [40, 48, 56].map(|first| self.data_register(first, 25));

@@ -3,24 +3,48 @@
 use super::Machine;
 use crate::isa::Family;
 use crate::lanes::{bit, bits};
+use crate::memory::Exception;
 use crate::operation::{Control, Field};
 use crate::trap::{Cause, Layout};
 use crate::wave::{State, Wave, hardware, mode, scalar};
+use crate::{GridStep, Veto};
 
 /// The id of the trap that a handler steps over unless a debugger is attached.
 const DEBUG_TRAP: u32 = 3;
 
 impl Machine<'_> {
     #[inline(always)]
-    pub(super) fn control(&mut self, wave: &mut Wave, control: &Control) {
+    pub(super) fn control(&mut self, wave: &mut Wave, control: &Control) -> Result<(), Exception> {
         match *control {
             Control::Branch { condition, expected, offset } => {
                 if wave.holds(condition) == expected {
                     wave.pc = wave.pc.wrapping_add_signed(offset.into());
                 }
             }
+            Control::GlobalBarrier { resource, count, waits } => {
+                return self.global_barrier(wave, resource, count, waits);
+            }
             _ => self.rare_control(wave, *control),
         }
+        Ok(())
+    }
+
+    /// A wave waits by running the instruction again and again.
+    #[inline(never)]
+    fn global_barrier(&mut self, wave: &mut Wave, resource: u32, count: u16, waits: bool) -> Result<(), Exception> {
+        let resource = resource + bits(wave.scalar(scalar::M0), 16, 6);
+        let count = wave.vector(count).0[usize::from(wave.first_lane())];
+        let step = match wave.awaited_opening {
+            Some(_) => GridStep::Look,
+            None if waits => GridStep::Arrive { others_next: count },
+            None => GridStep::Initialise { others: count },
+        };
+        let openings = self.memory.bus.global_barrier(resource, step).map_err(|Veto| Exception::Vetoed)?;
+        wave.awaited_opening = (waits && wave.awaited_opening.is_none_or(|before| before == openings)).then_some(openings);
+        if wave.awaited_opening.is_some() {
+            wave.pc -= 8;
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -31,8 +55,8 @@ impl Machine<'_> {
             self.memory.bus.note_trap(wave.site(own_address, "s_trap"));
         }
         match control {
-            // The first is handled above, and the others by the loop over blocks.
-            Control::Branch { .. } | Control::Sleep | Control::InvalidateInstructions => {}
+            // The first two are handled above, and the others by the loop over blocks.
+            Control::Branch { .. } | Control::GlobalBarrier { .. } | Control::Sleep | Control::InvalidateInstructions => {}
             Control::Call { link, target, offset } => {
                 let target = target.map_or(wave.pc, |target| wave.uniform(target, true));
                 wave.set(link, wave.pc, true);

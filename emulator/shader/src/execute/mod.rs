@@ -77,7 +77,7 @@ impl Machine<'_> {
                         }
                     }
                     match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
-                        Some(Operation::Control(Control::Sleep)) => return Ok(TurnEnd::Slept),
+                        Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => return Ok(TurnEnd::Slept),
                         Some(Operation::Control(Control::InvalidateInstructions)) => {
                             fetcher.shared.invalidate()
                         }
@@ -113,7 +113,7 @@ impl Machine<'_> {
             Operation::Texture(op) => self.texture(wave, op)?,
             &Operation::Count { destination, offset, step } => self.count(wave, destination, offset, step),
             &Operation::CacheControl(control) => self.memory.announce(WaveEvent::CacheControl(control))?,
-            Operation::Control(control) => self.control(wave, control),
+            Operation::Control(control) => self.control(wave, control)?,
             Operation::Unknown => return Err(Exception::Unsupported),
         }
         Ok(())
@@ -146,7 +146,10 @@ impl Machine<'_> {
             Exception::Unsupported => instruction.unknown(pc),
             Exception::NotEmulated(what) => Error::NotEmulated { pc, what },
             Exception::BadDescriptor(what) => Error::Violation { pc, what: format!("uses {what}") },
-            Exception::Vetoed => Error::Vetoed { pc },
+            Exception::Vetoed => {
+                wave.pc = pc;
+                Error::Vetoed { pc }
+            }
             Exception::ScratchOverflow => {
                 let per_lane = (wave.scratch.end - wave.scratch.start) / wave.width.lanes() as u64;
                 let what = format!(

@@ -60,6 +60,10 @@ impl Inspection<'_> {
         let origin = access.origin;
         let outcome = machine.step_apart(wave, operation);
         self.inspector.end_access();
+        if let Err(Exception::Vetoed) = outcome {
+            // It may be run again, and has filled no register.
+            return outcome;
+        }
 
         let is_rearranged = matches!(operation, Operation::Memory(op) if op.transposed.is_some())
             || matches!(action, Action::LoadTiles { .. });

@@ -154,6 +154,10 @@ pub enum SyncStep {
     Arrive(Tickets),
     /// It goes on from there.
     Leave,
+    /// It arrives at a barrier of the whole grid.
+    ArriveInGrid(Tickets),
+    /// It goes on from there.
+    LeaveInGrid,
     /// It empties the caches between it and the other workgroups.
     Invalidate,
 }

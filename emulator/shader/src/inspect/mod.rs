@@ -77,7 +77,7 @@ impl Inspection<'_> {
                 || self.run_block(machine, wave, block),
             )?;
             match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
-                Some(Operation::Control(Control::Sleep)) => return Ok(TurnEnd::Slept),
+                Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => return Ok(TurnEnd::Slept),
                 Some(Operation::Control(Control::InvalidateInstructions)) => fetcher.shared.invalidate(),
                 _ => {}
             }
@@ -194,12 +194,22 @@ impl Inspection<'_> {
     ) -> Result<(), Exception> {
         let (exec, Shadow { undefined, counters, .. }) = (wave.exec(), &mut *self.shadow);
         let lanes = if footprint.is_lanewise { exec } else { u64::MAX };
-        if site.mnemonic.starts_with("ds_") {
+        if site.mnemonic.starts_with("ds_") && wave.awaited_opening.is_none() {
             counters.issue(Counter::Lds);
             counters.expect(Counter::Lds, &footprint.writes, exec, site);
         }
         let is_affected = footprint.reads.iter().any(|part| undefined.may_affect(part, lanes));
         match operation {
+            Operation::Control(Control::GlobalBarrier { waits: true, .. }) => {
+                if wave.awaited_opening.is_none() {
+                    self.inspector.synchronise(wave.number, SyncStep::ArriveInGrid(counters.tickets(0)));
+                }
+                machine.step_apart(wave, operation)?;
+                if wave.awaited_opening.is_none() {
+                    self.inspector.synchronise(wave.number, SyncStep::LeaveInGrid);
+                }
+                return Ok(());
+            }
             Operation::Control(control) => self.control(wave, (control, footprint), site),
             Operation::CacheControl(control) => {
                 counters.issue(if control.invalidate.is_some() {

@@ -54,16 +54,17 @@ impl Inspection<'_> {
             origin = access.origin;
         }
         let outcome = machine.step_apart(wave, operation);
+        self.inspector.end_access();
+        outcome?;
         footprint.writes.iter().for_each(|part| self.shadow.undefined.define(part, lanes));
         if let Some(format) = format {
-            self.inspector.end_access();
             for piece in pieces.iter().filter(|piece| !stores && piece.undefined != 0) {
                 self.take_undefined_texel(op, format, piece, origin);
             }
         }
         self.shadow.counters.expect(counter, &footprint.writes, lanes, site);
         *machine.pieces = pieces;
-        outcome
+        Ok(())
     }
 
     fn describe_store(
