@@ -112,3 +112,34 @@ kernel void stay_busy(global uint *gate, global uint *laps, global uint *sums, u
     sums[2 * item] = lap;
     sums[2 * item + 1] = running[item];
 }
+
+void __ockl_grid_sync(void);
+
+// Each round moves every value on by one workgroup, and adds 1.
+kernel void rotate_groups(global uint *values, uint rounds) {
+    size_t item = get_global_id(0);
+    for (uint round = 0; round < rounds; round++) {
+        uint next = values[(item + GROUP) % get_global_size(0)];
+        __ockl_grid_sync();
+        values[item] = next + 1;
+        __ockl_grid_sync();
+    }
+}
+
+#ifndef __gfx9_4_generic__
+float4 __ockl_image_load_2D(constant uint *image, int2 place);
+float4 __ockl_image_load_3D(constant uint *image, int4 place);
+float4 __ockl_image_load_1Da(constant uint *image, int2 place);
+float4 __ockl_image_load_2Da(constant uint *image, int4 place);
+
+// Reads each texel of an image of words. Its kind is in the last four bits of the descriptor's fourth word.
+kernel void read_texels(constant uint *image, global uint *texels) {
+    int4 place = (int4)(get_global_id(0), get_global_id(1), get_global_id(2), 0);
+    uint kind = image[3] >> 28;
+    float4 texel = kind == 9    ? __ockl_image_load_2D(image, place.xy)
+                   : kind == 10 ? __ockl_image_load_3D(image, place)
+                   : kind == 12 ? __ockl_image_load_1Da(image, place.xz)
+                                : __ockl_image_load_2Da(image, place);
+    texels[get_global_linear_id()] = as_uint(texel.x);
+}
+#endif

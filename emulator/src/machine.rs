@@ -8,6 +8,7 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::path::Path;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::ThreadId;
 
 use kfd_sys::topology::TopologyFiles;
 use kfd_sys::{DeviceFile, Errno, Mmap, Os};
@@ -40,7 +41,7 @@ pub struct Machine {
     /// The value of [`FORK_DEPTH`] in the process that made the machine.
     fork_depth: u64,
     /// How many calls are still to pass before one fails, and its errno.
-    failure: Mutex<Option<(u64, Errno)>>,
+    failure: Mutex<Option<(u64, Errno, Option<ThreadId>)>>,
 }
 
 impl Machine {
@@ -105,7 +106,12 @@ impl Machine {
     /// assert!(!machine.cancel_failure());
     /// ```
     pub fn fail_call(&self, passing: u64, errno: Errno) {
-        *self.failure.lock() = Some((passing, errno));
+        *self.failure.lock() = Some((passing, errno, None));
+    }
+
+    /// As [`fail_call`](Self::fail_call), among the calls of this thread alone.
+    pub fn fail_own_call(&self, passing: u64, errno: Errno) {
+        *self.failure.lock() = Some((passing, errno, Some(std::thread::current().id())));
     }
 
     /// Undoes [`fail_call`](Self::fail_call), and says whether its failure was still to come.
@@ -227,8 +233,9 @@ impl Machine {
         self.count(update)?;
         let mut failure = self.failure.lock();
         match failure.take() {
-            Some((0, errno)) => return Err(errno),
-            later => *failure = later.map(|(passing, errno)| (passing - 1, errno)),
+            Some(plan @ (.., Some(thread))) if thread != std::thread::current().id() => *failure = Some(plan),
+            Some((0, errno, _)) => return Err(errno),
+            later => *failure = later.map(|(passing, errno, thread)| (passing - 1, errno, thread)),
         }
         Ok(())
     }

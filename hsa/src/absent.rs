@@ -21,14 +21,10 @@ absent! {
     "mipmaps": hsa_ext_image_mipmap_array_get_level;
     "the HSAIL finalizer": hsa_ext_program_add_module | hsa_ext_program_create | hsa_ext_program_destroy
         | hsa_ext_program_finalize | hsa_ext_program_get_info | hsa_ext_program_iterate_modules;
-    "SVM": hsa_amd_svm_attributes_get | hsa_amd_svm_attributes_set | hsa_amd_svm_prefetch_async
-        | hsa_amd_svm_discard_batch_async;
     "performance counters": hsa_amd_spm_acquire | hsa_amd_spm_release | hsa_amd_spm_set_dest_buffer;
     "PC sampling": hsa_ven_amd_pcs_create | hsa_ven_amd_pcs_create_from_id | hsa_ven_amd_pcs_destroy
         | hsa_ven_amd_pcs_flush | hsa_ven_amd_pcs_iterate_configuration | hsa_ven_amd_pcs_start
         | hsa_ven_amd_pcs_stop;
-    "signals that processes share": hsa_amd_ipc_signal_attach | hsa_amd_ipc_signal_create;
-    "asynchronous scratch reclaim": hsa_amd_agent_set_async_scratch_limit;
     "memory that machines share over a fabric": hsa_amd_vmem_export_fabric_handle | hsa_amd_vmem_import_fabric_handle;
     "semaphores of graphics APIs": hsa_amd_external_semaphore_handle_close | hsa_amd_external_semaphore_handle_open
         | hsa_amd_queue_signal_external_semaphore | hsa_amd_queue_wait_external_semaphore;

@@ -9,8 +9,10 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use crate::agent::{cache::*, info::*, isa::*, *};
 use crate::code::{executable::*, object::*, *};
 use crate::image::{sampler::*, transfer::*, *};
+use crate::memory::svm::*;
 use crate::memory::{access::*, batch::*, copy::*, file::*, lock::*, pool::*, share::*};
 use crate::memory::{virtual_memory::*, *};
+use crate::queue::{described::*, shared::*};
 use crate::sharing::Lookup;
 use crate::tools::intercept::*;
 use crate::{absent::*, event::*, profiling::*, queue::*, runtime::*, signal::*, status::*, system::*};
@@ -262,6 +264,7 @@ tables! {
     }
     // No table of ROCr 7.2 has these, so no tool sees them.
     UNSEEN: UnseenFunctions (MAJOR = 0, STEP = 0) {
+        hsa_amd_counted_queue_acquire, hsa_amd_counted_queue_release, hsa_amd_queue_create,
         hsa_amd_external_semaphore_handle_close, hsa_amd_external_semaphore_handle_open,
         hsa_amd_image_create_v2, hsa_amd_image_get_info_max_dim, hsa_amd_interop_map_buffer_with_size,
         hsa_amd_memory_async_batch_copy, hsa_amd_queue_signal_external_semaphore,

@@ -47,6 +47,11 @@ impl<T: Copy> Out<T> {
             .map(|()| unsafe { self.0.cast::<u8>().copy_from(values.as_ptr().cast(), size_of_val(values)) })
     }
 
+    /// For an array that is read first.
+    pub fn get_all(self, count: usize) -> Result<Vec<T>> {
+        In(self.0).array(count).map(<[T]>::to_vec)
+    }
+
     /// For a parameter that is read first.
     pub fn get(self) -> Result<T> {
         In(self.0).get()

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use crate::agent::{Agent, GpuAgent};
 use crate::ffi::{Address, Handle, In, Out};
+use crate::queue::HardwareQueue;
 use crate::runtime::Runtime;
 use crate::signal::checked;
 use crate::status::{Result, Status, complain};
@@ -65,12 +66,17 @@ impl GpuAgent {
     }
 }
 
+impl HardwareQueue {
+    /// A queue that is traced always has its packets timed.
+    pub fn set_profiling(&self, runtime: &Runtime, is_on: bool) -> Result {
+        runtime.gpu(self.agent)?.clock()?;
+        Ok(self.queue.set_profiling(is_on || runtime.tools.tracing.is_some())?)
+    }
+}
+
 api!(
     fn hsa_amd_profiling_set_profiler_enabled(runtime: &Runtime, queue: Address, enable: i32) -> Result {
-        let entry = runtime.queues.get(queue)?;
-        let own = entry.hardware()?;
-        runtime.gpu(own.agent)?.clock()?;
-        Ok(own.queue.set_profiling(enable != 0)?)
+        runtime.queues.get(queue)?.hardware()?.set_profiling(runtime, enable != 0)
     }
 
     fn hsa_amd_profiling_async_copy_enable(runtime: &Runtime, enable: bool) -> Result {
@@ -85,6 +91,8 @@ api!(
         time: Out<[u64; 2]>,
     ) -> Result {
         let stamps = time.check().and(runtime.agent(agent)).and(checked(signal))?.time_stamps();
+        let stamps =
+            runtime.tools.tracing.as_ref().and_then(|tracing| tracing.stamps_for(signal)).unwrap_or(stamps);
         time.set(runtime.gpu(agent)?.clock()?.span(stamps)?.into())
     }
 

@@ -29,6 +29,8 @@ static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
 pub struct Runtime {
     pub queues: Table<AnyQueue>,
     pub tools: Tools,
+    /// Held while a queue that callers share is looked for, made or ended.
+    pub sharing_queues: Mutex<()>,
     /// CPUs, then GPUs.
     pub agents: Vec<Agent>,
     pub code: Code,
@@ -73,6 +75,7 @@ impl Runtime {
         Ok(Self {
             queues: Table::new(Status::INVALID_QUEUE),
             tools: Tools::new(),
+            sharing_queues: Mutex::default(),
             agents,
             code: Code::new(),
             images: Images::new(),

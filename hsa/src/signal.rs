@@ -28,7 +28,7 @@ pub fn install(signals: Signals) -> &'static Signals {
     signals
 }
 
-fn installed() -> Option<&'static Signals> {
+pub fn installed() -> Option<&'static Signals> {
     // SAFETY: the pointer is null or was leaked.
     unsafe { SIGNALS.load(Acquire).as_ref() }
 }
@@ -221,7 +221,7 @@ fn create(
 ) -> Result {
     signal.check()?;
     if attributes & HSA_AMD_SIGNAL_IPC != 0 {
-        return Err(Status::INVALID_ARGUMENT.because("signals cannot be shared between processes"));
+        return signal.set(runtime.signals()?.create_shared(value)?.handle());
     }
     // ROCr spins on a signal that no CPU consumes, so programs may change one by a plain store.
     let is_polled = attributes & HSA_AMD_SIGNAL_AMD_GPU_ONLY != 0
@@ -263,6 +263,8 @@ api!(
     fn hsa_signal_destroy(runtime: &Runtime, signal: Handle) -> Result {
         require(signal != 0)?;
         runtime.profiling.forget(signal);
+        runtime.tools.tracing.iter().for_each(|tracing| tracing.forget_signal(signal));
+        runtime.memory.withdraw_signal(signal);
         // SAFETY: HSA has the program vouch that it no longer uses the signal.
         installed()
             .is_some_and(|signals| unsafe { signals.destroy(signal) })

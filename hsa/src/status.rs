@@ -78,6 +78,7 @@ statuses! {
     HSA_STATUS_ERROR_OUT_OF_REGISTERS = 45 => "A workgroup needs more registers than there are.",
     HSA_STATUS_ERROR_RESOURCE_BUSY = 46 => "Something else is using the resource.",
     HSA_STATUS_ERROR_NOT_SUPPORTED = 47 as NOT_SUPPORTED => "This machine or library cannot do that.",
+    HSA_STATUS_ERROR_XNACK_DISABLED = 48 as XNACK_DISABLED => "That takes HSA_XNACK=1, and a GPU that has it.",
 }
 
 impl Status {

@@ -69,8 +69,12 @@ fn is_offered(extension: u16, major: u16) -> Result<bool> {
         && major == 1)
 }
 
-fn has_xnack(runtime: &Runtime) -> Result<bool> {
-    runtime.gpus().next().map_or(Ok(false), |gpu| Ok(gpu.target()?.xnack() == Setting::On))
+impl Runtime {
+    /// Whether page faults are served on every GPU, so that kernels can use any of the process's memory.
+    pub fn has_xnack(&self) -> Result<bool> {
+        let modes: Vec<_> = self.gpus().map(|gpu| Ok(gpu.target()?.xnack())).collect::<Result<_>>()?;
+        Ok(!modes.is_empty() && modes.iter().all(|&mode| mode == Setting::On))
+    }
 }
 
 fn has_driver(runtime: &Runtime, least_minor: u32) -> bool {
@@ -88,12 +92,12 @@ api!(
             HSA_SYSTEM_INFO_MACHINE_MODEL = 6 => HSA_MACHINE_MODEL_LARGE,
             HSA_SYSTEM_INFO_EXTENSIONS = 7 => EXTENSIONS,
             HSA_AMD_SYSTEM_INFO_BUILD_VERSION = 0x200 => concat!("aqlrt ", env!("CARGO_PKG_VERSION"), "\0").as_ptr(),
-            HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED = 0x201
-            | HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT = 0x202
-            | HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED = 0x203 => false,
+            HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED = 0x201 => runtime.any_device().is_ok_and(|device| device.uses_svm().is_ok_and(|uses| uses)),
+            HSA_AMD_SYSTEM_INFO_MWAITX_ENABLED = 0x203 => false,
             HSA_AMD_SYSTEM_INFO_VIRTUAL_MEM_API_SUPPORTED = 0x205 => has_driver(runtime, MINOR_WITH_VIRTUAL_MEMORY),
             HSA_AMD_SYSTEM_INFO_DMABUF_SUPPORTED = 0x204 => has_driver(runtime, FIRST_DRIVER_WITH_DMABUF),
-            HSA_AMD_SYSTEM_INFO_XNACK_ENABLED = 0x206 => has_xnack(runtime)?,
+            HSA_AMD_SYSTEM_INFO_SVM_ACCESSIBLE_BY_DEFAULT = 0x202
+            | HSA_AMD_SYSTEM_INFO_XNACK_ENABLED = 0x206 => runtime.has_xnack()?,
             HSA_AMD_SYSTEM_INFO_EXT_VERSION_MAJOR = 0x207 => HSA_AMD_INTERFACE_VERSION_MAJOR,
             HSA_AMD_SYSTEM_INFO_EXT_VERSION_MINOR = 0x208 => HSA_AMD_INTERFACE_VERSION_MINOR,
             HSA_AMD_SYSTEM_INFO_FABRIC_HANDLES_SUPPORTED = 0x209 => false,

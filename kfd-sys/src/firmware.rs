@@ -67,6 +67,8 @@ c_struct! {
 
 /// A queue that many threads may write.
 pub const HSA_QUEUE_TYPE_MULTI: u32 = 0;
+/// The queue that has its GPU's global wave sync.
+pub const HSA_QUEUE_TYPE_COOPERATIVE: u32 = 2;
 /// A queue that takes kernel dispatch packets.
 pub const HSA_QUEUE_FEATURE_KERNEL_DISPATCH: u32 = 1;
 /// Pointers have 64 bits.

@@ -193,7 +193,10 @@ impl Kfd {
     /// # Safety
     /// As for [`Self::set_svm_attributes`], if it sets them.
     unsafe fn svm(&self, op: u32, address: u64, size: u64, attributes: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
-        assert!(attributes.len() <= MAX_SVM_ATTRIBUTES, "the request's number cannot state so many attributes");
+        assert!(
+            attributes.len() <= MAX_SVM_ATTRIBUTES,
+            "the request's number cannot state so many attributes"
+        );
         let header = kfd_ioctl_svm_args { start_addr: address, size, op, nattr: attributes.len() as u32 };
         let mut args = bytemuck::must_cast::<_, [u64; 3]>(header).to_vec();
         args.extend(attributes.iter().copied().map(bytemuck::must_cast::<_, u64>));
@@ -207,7 +210,8 @@ impl Kfd {
     /// `AMDKFD_IOC_ALLOC_QUEUE_GWS`: makes a queue the process's one for cooperative launches on its GPU, until it is
     /// destroyed.
     pub fn allocate_gws(&self, queue_id: u32) -> Result {
-        self.call_plain(kfd_ioctl_alloc_queue_gws_args { queue_id, num_gws: 1, ..Default::default() }).map(drop)
+        self.call_plain(kfd_ioctl_alloc_queue_gws_args { queue_id, num_gws: 1, ..Default::default() })
+            .map(drop)
     }
 
     /// `AMDKFD_IOC_AVAILABLE_MEMORY`: the bytes of VRAM that can still be allocated.

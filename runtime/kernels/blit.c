@@ -42,3 +42,8 @@ KERNEL fill(__gpu_global uint8_t *to, uint64_t word, uint64_t bytes, uint64_t st
   for (uint64_t at = 16ull * item(); at < tail; at += 16 * stride)
     *(__gpu_global chunk *)(to + at) = (uint32_t)word;
 }
+
+#if defined(__GFX10__) || defined(__GFX9__) && !defined(__gfx9_4_generic__)
+// Readies the barrier that the device library's grid-wide one uses on these GPUs.
+KERNEL open_barrier(uint32_t others) { __builtin_amdgcn_ds_gws_init(others, 0); }
+#endif

@@ -44,9 +44,10 @@ pub use kfd_sys;
 pub use self::base::{Error, Fault, FaultKind, LaunchError, Result, Unfinished, interruptible};
 pub use self::device::Device;
 pub use self::hsa::queue::{Priority, QueueOptions};
+pub use self::stream::QueueTrace;
 pub use self::stream::buffer::{
-    Access, Buffer, CastError, FixedPlace, Growable, InOut, InPlace, Memory, MemoryMut, OnDevice, OnHost,
-    Pinned, View, ViewMut,
+    Access, Buffer, CastError, FixedPlace, Growable, HostVisible, InOut, InPlace, Managed, Memory, MemoryMut,
+    Migrating, OnDevice, OnHost, Pinned, View, ViewMut,
 };
 pub use self::stream::launch::{
     Address, Args, Argument, Arguments, Extent, Grid, In, Local, Null, Out, Param, Signature, TypedKernel,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from . import context as tools
-from . import hip, hsa_hip, stacks
+from . import hip, hsa_hip, hsa_images, hsa_together, stacks
 from .clients import expect_scenarios, hsa_kernels
 from .context import PROGRAMS, Argument, Context, expect, llvm
 from .stacks import RUNTIMES, on_runtime
@@ -22,9 +22,9 @@ def build(context: Context, target: str, name: str) -> Path:
     return stack.launcher(program)
 
 
-def check(context: Context, machine: str, command: list[Argument], scenarios: list[str]) -> None:
+def check(context: Context, machine: str, command: list[Argument], scenarios: list[str], **env: str) -> None:
     for hsa, runtime in RUNTIMES.items():
-        result = on_runtime(context, hsa, machine, *command, *scenarios)
+        result = on_runtime(context, hsa, machine, *command, *scenarios, env=env)
         expect_scenarios(result, f"{runtime}, {machine}", scenarios)
         printed = "item 5 says hello 2.50\n" in result.stdout
         expect(printed or "printf" not in scenarios, f"on {machine}, printf gave:\n{result.stdout}")
@@ -49,6 +49,15 @@ def check_target(context: Context, target: str) -> None:
     code = hsa_kernels(context, target)
     check(context, pair, [features, code], [*hsa_hip.FEATURES, "discrete", "peer_access"])
     check(context, pair, [build(context, target, "hip_virtual_memory")], VIRTUAL_MEMORY)
+    together = build(context, target, "hip_together")
+    check(context, target, [together], hsa_together.SCENARIOS)
+    if target in hsa_together.RETRYING_TARGETS:
+        check(context, target, [together], hsa_together.WITH_XNACK, **hsa_together.XNACK)
+    if target != hsa_images.WITHOUT_IMAGES:
+        textures = on_runtime(
+            context, "aqlrt", target, build(context, target, "hip_textures"), *hsa_images.TEXTURES
+        )
+        expect_scenarios(textures, f"aqlrt, {target}", hsa_images.TEXTURES)
     if target == context.targets[-1]:
         hsa_hip.check(context, f"{target}:vram=1G", [features, "-"], hsa_hip.HUNGRY)
 

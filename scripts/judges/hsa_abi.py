@@ -24,11 +24,14 @@ ADDED_BY_7_2 = {
 }
 # What HIP's development branch imports besides.
 ADDED_LATER = {
+    "hsa_amd_counted_queue_acquire",
+    "hsa_amd_counted_queue_release",
     "hsa_amd_external_semaphore_handle_close",
     "hsa_amd_external_semaphore_handle_open",
     "hsa_amd_image_create_v2",
     "hsa_amd_interop_map_buffer_with_size",
     "hsa_amd_memory_async_batch_copy",
+    "hsa_amd_queue_create",
     "hsa_amd_queue_signal_external_semaphore",
     "hsa_amd_queue_wait_external_semaphore",
     "hsa_amd_svm_discard_batch_async",
@@ -42,6 +45,7 @@ ADDED_LATER = {
 # The names in our source that 7.2's headers lack, and then those that only 6.3.3's lack.
 NAMED_LATER = (
     r"hsa_amd_memory_copy_op_t|HSA_AMD_MEMORY_COPY_OP_|FABRIC_HANDLES|HSA_QUEUE_INFO_"
+    r"|XNACK_DISABLED|queue_create_desc_t|compute_queue_params_t|QUEUE_ENGINE|QUEUE_CREATE_DESC"
     r"|QUEUE_INFO_(PREFETCH|PROPERTIES|VM_FAULT)"
     r"|AGENT_INFO_(PM4_EMULATION|[CL]UID|HAS_EXPERT|KERNEL_|CLUSTER_|MAX_DATA_PREFETCH|HOST_ALLOC)"
 )
@@ -103,13 +107,13 @@ def check_coverage(context: Context, exports: set[str]) -> None:
     listed = {name for name in exports if any(re.fullmatch(pattern, name) for pattern in patterns)}
     expect(listed == absent, f"docs/hsa.md and the library disagree on whether {listed ^ absent} are offered")
     called = set()
-    for source in ("conformance/main.c", "hsa_images.c"):
+    for source in ("conformance/main.c", "hsa_images.c", "hsa_promises.c"):
         program = Path(pinned().build(context, PROGRAMS / source)[-1])
         # They look up the newer functions by name, since they also run on ROCr 6.3.3.
         looked_up = set(map(bytes.decode, re.findall(rb"(?<=\0)hsa_\w+(?=\0)", program.read_bytes())))
         called |= unversioned(symbols(program, "--undefined-only")) | looked_up & (ADDED_BY_7_2 | ADDED_LATER)
     uncalled = exports - absent - called
-    expect(not uncalled, f"no program that is compared with ROCr calls {sorted(uncalled)}")
+    expect(not uncalled, f"no program of the judges calls {sorted(uncalled)}")
     print(f"{len(exports - absent)} functions are implemented, and each is called")
 
 

@@ -15,7 +15,7 @@ SOURCE = PROGRAMS / "hsa_attributes.c"
 HEADERS = ("hsa_ext_amd.h", "hsa_ext_finalize.h", "hsa_ven_amd_loader.h")
 # A card, an APU, a pair of Instincts, and a card of the newest generation that the CPU cannot map.
 MACHINES = ("gfx1100", "gfx1103", "gfx942,gfx942", "gfx1201:small-bar")
-# The enums of features that are not offered, and one that holds flags for a new signal.
+# The finalizer's enum, one that hsa_conformance asks for, and one that holds flags for a new signal.
 NOT_QUERIED = {"hsa_ext_program_info_t", "hsa_amd_svm_attribute_t", "hsa_amd_signal_attribute_t"}
 # Debian builds ROCr with its assertions, and one fails on this deprecated query.
 ABORTS_ON = {"7.2": ("HSA_CODE_OBJECT_INFO_TYPE",)}
@@ -44,7 +44,6 @@ EVERY_VERSION = {
     "for a GPU without images ROCr clears only the first of several sizes": [
         Difference(r"IMAGE_[23]D\w*_MAX_ELEMENTS", "u32 0", "u64 0|12 bytes of 0"),
     ],
-    "SVM is not offered": [Difference("SVM_SUPPORTED", "u8 1", "u8 0")],
     "the specification has IS_CONST true for a constant, and ROCr has it the wrong way round": [
         Difference(r"^symbol table: \w+IS_CONST", "u8 0", "u8 1"),
         Difference(r"^symbol counter: \w+IS_CONST", "u8 1", "u8 0"),

@@ -19,7 +19,6 @@ LOCKED = r"type 2, {} in, of cpu, flags 2, data \(nil\), for gpu( peer)?"
 
 # Each difference has a label, ROCr's result and ours, under its reason.
 EVERY_VERSION = {
-    "signals between processes are not offered": [Difference("HSA_AMD_SIGNAL_IPC", "0", "0x1001")],
     "the specification has the queries say whether an extension is supported, and ROCr says yes to most": [
         Difference(
             r"^extension (0|0x[123]|0x20[23]): hsa_\w+_supported\(extension, (gpus\[0\], )?1,", "0x1", "0"
@@ -119,6 +118,10 @@ def results(context: Context, machine: str, command: list[Argument], hsa: str) -
     """What each call gave, by label, and the kinds of memory and of mapping that the driver was asked for."""
     recording = context.work / "recording.jsonl"
     found = labelled(emulated(context, machine, *command, hsa=hsa, record=recording, timeout=120).stdout)
+    # Of several GPUs, ROCr names all in one call, and our library each in its own.
+    for line in recording.read_text().splitlines() if machine.count("gfx") == 1 else ():
+        if '"operation":0' in line and '"svm"' in line:
+            found[f"sets the SVM attributes {json.loads(line)['attributes']}"] = "yes"
     for call in (json.loads(line) for line in recording.read_text().splitlines() if '"name"' in line):
         if "ALLOC_MEMORY" in call["name"]:
             address = "" if any(call["words"][:2]) else " and no address"

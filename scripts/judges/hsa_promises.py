@@ -45,9 +45,11 @@ def check_client(context: Context, machine: str, scenarios: list[str]) -> None:
     expect_scenarios(result, machine, scenarios)
 
 
-def check_scenario(context: Context, machine: str, program: Path, scenario: str, hsa: str = "aqlrt") -> None:
+def check_scenario(
+    context: Context, machine: str, program: Path, scenario: str, hsa: str = "aqlrt", **env: str
+) -> None:
     code = hsa_kernels(context, first_target(machine))
-    result = emulated(context, machine, program, code, scenario, hsa=hsa, timeout=120)
+    result = emulated(context, machine, program, code, scenario, hsa=hsa, env=env, timeout=120)
     expect_scenarios(result, machine, [scenario])
 
 
@@ -114,6 +116,8 @@ def run(context: Context) -> None:
     check_scenario(context, "gfx1100", program, "small_queue")
     for hsa in ("aqlrt", "system"):
         check_scenario(context, "gfx1100", program, "freed_ring", hsa)
+        check_scenario(context, "gfx1100", program, "share_signal", hsa, HSA_ENABLE_IPC_MODE_LEGACY="0")
+    check_scenario(context, "gfx942", program, "discard", HSA_XNACK="1")
     check_log(context, program)
     check_scenario(context, "gfx1100", program, "share_among_many")
     check_environment(context, program)

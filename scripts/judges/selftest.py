@@ -23,6 +23,7 @@ int ioctl(int fd, unsigned long request, unsigned *words) {
     return next(fd, request, words);
 }
 """
+WITHOUT_IMAGES = ("gfx942", "gfx950")
 HANG = "for (;;) pause()"
 REFUSE = "errno = EIO; return -1"
 
@@ -50,20 +51,22 @@ def run(context: Context) -> None:
     targets = sorted(set(re.findall(r"gfx[1-9][0-9a-f]{2,3}\b", refusal)))
     expect(set(context.targets) <= set(targets), f"the emulator's targets are not in: {refusal}")
     for target in targets:
-        # The copy engine of gfx1013 is not used.
-        check(context, f"{target},{target}", "--rounds=4", skips=3 if target == "gfx1013" else 0)
+        # The copy engine of gfx1013 is not used, gfx10.1 has no cooperative launches, and some GPUs have no images.
+        skips = 3 * (target == "gfx1013") + target.startswith(("gfx101", *WITHOUT_IMAGES))
+        check(context, f"{target},{target}", "--rounds=4", skips=skips)
     for target in context.targets:
-        check(context, f"{target}:small-bar:no-atomics:sdma=0:peer=none,gfx1100,driver=1.6", skips=5)
+        machine = f"{target}:small-bar:no-atomics:sdma=0:peer=none,gfx1100,driver=1.6"
+        check(context, machine, skips=5 + (target in WITHOUT_IMAGES))
     print(f"passes on {' '.join(targets)}")
 
     without_engine = (
-        "passed 31 of 34",
+        "passed 34 of 37",
         "not run, as copy-engine failed: sdma-ring caches-engine\n",
         r"caches-peers: ok, \d+ ms: copies by kernels, since copy-engine failed",
     )
     check_broken(context, "SDMA", HANG, "copy-engine: FAILED: no end after", *without_engine)
     check_broken(context, "SDMA", REFUSE, "copy-engine: FAILED: the driver refused", *without_engine)
     check_broken(
-        context, "COMPUTE_AQL", REFUSE, "passed 6 of 34: .* copy-engine sdma-ring\n", "FAILED: 1 step\n"
+        context, "COMPUTE_AQL", REFUSE, "passed 6 of 37: .* copy-engine sdma-ring\n", "FAILED: 1 step\n"
     )
     print("goes on without copy engines, and without compute queues")

@@ -78,6 +78,7 @@ JUSTIFIED: dict[str, set[str]] = {
     r"RUNTIME_ENABLE mode_mask": {"0x1"},
     r"RUNTIME_ENABLE r_debug": {"set"},
     r"dispatch header_and_setup": {"0x10b02"},
+    r"descriptor without scratch properties": {"0xa"},
     # In the rest aqlrt does what later releases of ROCr and clr do.
     r"gfx12\S+ dispatch header_and_setup": {"0x10d02"},
     r"gfx12\S+ SDMA fence header": {"0x130005"},

@@ -21,7 +21,7 @@ fn outcome<'a>(report: &'a str, step: &str) -> Option<&'a str> {
 fn a_sound_gpu_passes_every_step() {
     let (code, report) = selftest("gfx1100,gfx942", &["--device", "0", "--faults", "--rounds", "8"], false);
     assert!(code == Some(0) && report.ends_with("\nPASSED\n"), "{report}");
-    assert!(report.contains("GPU 0 passed 36 of 36") && !report.contains("GPU 1 passed"), "{report}");
+    assert!(report.contains("GPU 0 passed 39 of 39") && !report.contains("GPU 1 passed"), "{report}");
     for words in [
         "Linux ",
         "KFD interface 1.",
@@ -48,7 +48,7 @@ fn a_gpu_that_runs_no_kernels_still_has_all_else_checked() {
     let (code, report) = selftest("gfx1032", &[], true);
     assert!(code == Some(1) && report.ends_with("FAILED: 2 steps\n"), "{report}");
     let passed = "open memory registered-memory signals queue copy-engine barriers small-ring sdma-ring";
-    assert!(report.contains(&format!("passed 9 of 34: {passed}\n")), "{report}");
+    assert!(report.contains(&format!("passed 9 of 37: {passed}\n")), "{report}");
     assert!(outcome(&report, "launch").unwrap().starts_with("FAILED: the sum is wrong"), "{report}");
     let not_run = outcome(&report, "not run, as launch failed").unwrap();
     assert!(
@@ -62,7 +62,7 @@ fn a_gpu_that_runs_no_kernels_still_has_all_else_checked() {
 #[test]
 fn no_step_with_a_kernel_passes_on_such_a_gpu() {
     let (_, report) = selftest("gfx1032,gfx1032", &["--keep-going", "--device=0", "--rounds=2"], true);
-    assert!(report.contains("passed 9 of 34") && report.ends_with("FAILED: 25 steps\n"), "{report}");
+    assert!(report.contains("passed 9 of 37") && report.ends_with("FAILED: 28 steps\n"), "{report}");
     for words in [
         "caches-engine: FAILED: 4 of 6 hand-overs:\n",
         "from a kernel to a copy stream through pinned memory: in round 1, word 0 is 0x00000000, not 0x30001000",

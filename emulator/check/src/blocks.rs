@@ -229,6 +229,7 @@ impl Checker {
         address: u64,
     ) -> Vec<Finding> {
         let kernel = Kernel {
+            is_cooperative: false,
             launch: launch.clone(),
             arguments: Vec::new(),
             code_version: self.process.code_version(),

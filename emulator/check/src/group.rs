@@ -11,10 +11,10 @@ use crate::blocks::Open;
 use crate::finding::bytes;
 use crate::global::GlobalShadow;
 use crate::local::{LdsConflict, LdsShadow, ScratchShadow};
+use crate::lock;
 use crate::report::{Mistake, Party};
 use crate::stall::Stall;
-use crate::lock;
-use crate::work::{Moment, Knowledge, Usage, Work};
+use crate::work::{Knowledge, Moment, Usage, Work};
 use crate::{Allocation, Checker, FindingKind, Memory, MemoryKind};
 
 /// The bit of `COMPUTE_PGM_RSRC1` that lets a workgroup's waves run on two compute units.
@@ -46,6 +46,8 @@ pub(crate) struct WaveState {
     pub accesses: u32,
     /// Whether it waits for other workgroups, however long they take.
     awaits_grid: bool,
+    /// At how many barriers it had arrived when it last emptied its caches.
+    invalidated_after: Option<u32>,
     /// What it has acquired for any access, and what only for those that pass its caches by.
     pub knowledge: [Knowledge; 2],
     scratch: ScratchShadow,
@@ -291,11 +293,19 @@ impl Inspector for GroupChecker<'_> {
                 wave.knowledge.iter_mut().zip(&*shared).for_each(|(own, shared)| own.join(shared));
                 lds.leave(number.into(), wave.departures);
                 stall.end();
+                // Up to ROCm 6.4, `grid.sync()` empties the caches before its two barriers and not after them.
+                // That is enough, since every wave of the grid does so after its last load.
+                let is_cooperative = self.work.kernel.as_ref().is_some_and(|kernel| kernel.is_cooperative);
+                if is_cooperative && wave.invalidated_after.is_some_and(|then| then + 2 == wave.arrivals) {
+                    let [for_all, for_coherent] = &mut wave.knowledge;
+                    for_all.join(for_coherent);
+                }
             }
             // It counts as an atomic operation on the first channel.
             SyncStep::ArriveInGrid(tickets) => {
                 (wave.accesses, wave.awaits_grid) = (wave.accesses.saturating_add(1), true);
-                let moment = Moment { phase: wave.arrivals, order: wave.accesses, stores_done: tickets.stores_done };
+                let moment =
+                    Moment { phase: wave.arrivals, order: wave.accesses, stores_done: tickets.stores_done };
                 let [columns, rows, _] = self.launch.group_counts();
                 let group = [own % columns, own / columns % rows, own / columns / rows];
                 lock(&self.checker.global).release(self.work, (group, number), moment, 1, &wave.knowledge[1]);
@@ -305,6 +315,7 @@ impl Inspector for GroupChecker<'_> {
                 wave.knowledge[1].join(&lock(&self.checker.global).channels[0]);
             }
             SyncStep::Invalidate => {
+                wave.invalidated_after = Some(wave.arrivals);
                 let [for_all, for_coherent] = &mut wave.knowledge;
                 for_all.join(for_coherent);
             }
@@ -312,7 +323,9 @@ impl Inspector for GroupChecker<'_> {
     }
 
     fn keeps_waiting(&mut self, turn: Turn) -> Result<(), Veto> {
-        if self.state.waves[usize::from(turn.site.wave)].awaits_grid || !self.state.stall.is_final(&turn, self.checker.progress.load(Ordering::Relaxed)) {
+        if self.state.waves[usize::from(turn.site.wave)].awaits_grid
+            || !self.state.stall.is_final(&turn, self.checker.progress.load(Ordering::Relaxed))
+        {
             return Ok(());
         }
         let (culprit, other) =

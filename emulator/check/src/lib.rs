@@ -93,6 +93,8 @@ pub struct Dispatched<'a> {
     pub launch: &'a Launch,
     /// The packet's `kernel_object`.
     pub kernel_object: u64,
+    /// Whether it is on the queue for cooperative launches.
+    pub is_cooperative: bool,
 }
 
 /// The checker of one process.
@@ -229,7 +231,10 @@ impl Checker {
         work
     }
 
-    fn describe_kernel(&self, Dispatched { launch, kernel_object }: Dispatched<'_>) -> Kernel {
+    fn describe_kernel(
+        &self,
+        Dispatched { launch, kernel_object, is_cooperative }: Dispatched<'_>,
+    ) -> Kernel {
         let (kernargs, mut given) = (launch.dispatch().kernarg_address, lock(&self.arguments));
         let arguments = match given.get(&kernargs).filter(|given| given.kernel_object == kernel_object) {
             Some(Given { arguments, repeats: true, .. }) => arguments.clone(),
@@ -237,7 +242,12 @@ impl Checker {
             None => Vec::new(),
         };
         drop(given);
-        Kernel { launch: launch.clone(), arguments, code_version: self.process.code_version() }
+        Kernel {
+            launch: launch.clone(),
+            arguments,
+            is_cooperative,
+            code_version: self.process.code_version(),
+        }
     }
 
     /// Work has ended, and is about to change its signal.

@@ -36,6 +36,7 @@ pub(crate) struct Kernel {
     pub launch: Launch,
     /// The parts of blocks that it was given, if the runtime has said.
     pub arguments: Vec<Argument>,
+    pub is_cooperative: bool,
     pub code_version: u64,
 }
 

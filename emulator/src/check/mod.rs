@@ -9,10 +9,12 @@ use std::sync::{Arc, OnceLock};
 
 use aqlrt_check::{Checker, Finding, Level, Memory, QueueId};
 use aqlrt_shader::{Launch, Site};
+use kfd_sys::PAGE_SIZE;
 use kfd_sys::tool::Tool;
 
 use self::process::{Process, Published};
 use crate::config::CheckOptions;
+use crate::hardware::Hardware;
 use crate::memory::{Caller, PageTable};
 use crate::sync::Mutex;
 
@@ -119,5 +121,21 @@ impl Memory for PageTable {
 
     fn word(&self, address: u64) -> u32 {
         self.load(address).map_or(0, |word| (word >> (address % 8 * 8)) as u32)
+    }
+}
+
+/// What a kernel may use: a page table, and with XNACK the pages that a fault would add to it.
+pub(crate) struct Reachable<'a>(pub &'a PageTable, pub &'a Hardware);
+
+impl Memory for Reachable<'_> {
+    fn mapping(&self, address: u64) -> Option<(Range<u64>, bool)> {
+        let page = address - address % PAGE_SIZE;
+        self.0
+            .mapping(address)
+            .or_else(|| self.1.pages_on_demand(address).map(|_| (page..page + PAGE_SIZE, true)))
+    }
+
+    fn word(&self, address: u64) -> u32 {
+        Memory::word(self.0, address)
     }
 }

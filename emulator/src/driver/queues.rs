@@ -14,7 +14,7 @@ use crate::Rule;
 use crate::config::Generation;
 use crate::hardware::{Device, Stop, require};
 use crate::memory::{Caller, PageTable};
-use crate::processor::{WaveSync, Format, QueueSpec, Ring};
+use crate::processor::{Format, QueueSpec, Ring, WaveSync};
 
 /// The first ABI version whose driver checks a queue's buffers.
 const MINOR_WITH_BUFFER_CHECKS: u32 = 17;

@@ -18,7 +18,8 @@ fn cpu_mapping(address: u64) -> Option<Range<u64>> {
         let (start, rest) = line.split_once('-')?;
         let (end, permissions) = rest.split_once(' ')?;
         let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        (range.contains(&address) && permissions.starts_with('r') && !line.contains(BUFFER_FILES)).then_some(range)
+        (range.contains(&address) && permissions.starts_with('r') && !line.contains(BUFFER_FILES))
+            .then_some(range)
     })
 }
 
@@ -27,10 +28,15 @@ impl Hardware {
         self.xnack.load(Ordering::Relaxed)
     }
 
+    /// The process's mapping around an address, if a fault there may be served.
+    pub fn pages_on_demand(&self, address: u64) -> Option<Range<u64>> {
+        self.retries_faults().then(|| cpu_mapping(address)).flatten()
+    }
+
     /// Maps the process's pages around a fault, and says whether the access is now allowed. The caller holds no lock
     /// on a page table.
     pub fn serve_fault(&self, device: &Device, fault: Fault) -> bool {
-        let Some(mapping) = self.retries_faults().then(|| cpu_mapping(fault.address)).flatten() else { return false };
+        let Some(mapping) = self.pages_on_demand(fault.address) else { return false };
         let first = fault.address & !(UNIT - 1);
         let mut window = mapping.start.max(first)..mapping.end.min(first + UNIT);
         for each in &self.devices {
@@ -43,7 +49,8 @@ impl Hardware {
             }
         }
         self.map_on_demand(device, window);
-        let is_served = device.pages.read().span(fault.address).is_ok_and(|span| span.writable || !fault.is_store);
+        let is_served =
+            device.pages.read().span(fault.address).is_ok_and(|span| span.writable || !fault.is_store);
         self.report.count(|counters| counters.served_faults += u64::from(is_served));
         is_served
     }

@@ -71,7 +71,9 @@ impl SharedRange {
     fn mapped_in_advance(&self, hardware: &Hardware) -> u64 {
         let prefetched = hardware.devices.iter().filter(|device| device.gpu_id == self.prefetched);
         match hardware.retries_faults() && self.flags & KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED == 0 {
-            true => self.access_in_place | self.access & prefetched.map(|device| 1 << device.index).sum::<u64>(),
+            true => {
+                self.access_in_place | self.access & prefetched.map(|device| 1 << device.index).sum::<u64>()
+            }
             false => self.access_in_place | self.access,
         }
     }
@@ -254,8 +256,7 @@ impl Hardware {
                 }
             }
         }
-        self
-            .report
+        self.report
             .count(|counters| counters.shared_bytes = counters.shared_bytes + bytes_after - bytes_before);
         result
     }
@@ -273,7 +274,11 @@ impl Hardware {
 }
 
 /// The pieces in order, with new ranges where some addresses have none.
-fn fill_gaps(pieces: Vec<(u64, SharedRange)>, addresses: Range<u64>, retries_faults: bool) -> Vec<(u64, SharedRange)> {
+fn fill_gaps(
+    pieces: Vec<(u64, SharedRange)>,
+    addresses: Range<u64>,
+    retries_faults: bool,
+) -> Vec<(u64, SharedRange)> {
     let (mut all, mut next) = (Vec::new(), addresses.start);
     for (start, range) in pieces {
         all.extend((next < start).then(|| (next, SharedRange::new(start, retries_faults))));

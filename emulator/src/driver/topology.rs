@@ -10,8 +10,8 @@ use kfd_sys::topology::*;
 use super::save_area::SaveAreaSizes;
 use crate::PeerLink;
 use crate::config::{Class, Kernel};
-use crate::processor::GWS_RESOURCES;
 use crate::hardware::Device;
+use crate::processor::GWS_RESOURCES;
 
 /// The emulated host's memory, which also limits what GTT and user-pointer buffers may add up to.
 pub(super) const HOST_MEMORY_BYTES: u64 = 256 << 30;

@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use aqlrt_check::Level;
-use kfd_sys::PAGE_SIZE;
 use crate::sync::Mutex;
-use aqlrt_shader::{GridStep, Access, Bus, Effect, Error, Launch, Site, Span, Veto, WaveEvent};
+use aqlrt_check::Level;
+use aqlrt_shader::{Access, Bus, Effect, Error, GridStep, Launch, Site, Span, Veto, WaveEvent};
+use kfd_sys::PAGE_SIZE;
 
 use super::Context;
 use crate::Rule;

@@ -34,7 +34,8 @@ fn room_for_groups(kernel: &KernelDescriptor, model: &Model, waves: u32, lds_byt
     let granule = if lanes == 32 || model.is_cdna2_or_later() { 8 } else { 4 };
     let units = if kernel.workgroup_processor_mode() && !model.is_gfx9() { 2 } else { 1 };
     let wave_bytes = ((kernel.compute_pgm_rsrc1 & 0x3F) + 1) * granule * lanes * 4;
-    let slots = (register_file_bytes(model) / wave_bytes).min(model.simds_per_unit() * model.waves_per_simd());
+    let slots =
+        (register_file_bytes(model) / wave_bytes).min(model.simds_per_unit() * model.waves_per_simd());
     let by_lds = (model.lds_bytes() * units).checked_div(lds_bytes).unwrap_or(u32::MAX);
     (slots * units / waves).min(by_lds) * model.compute_units.div_ceil(units)
 }

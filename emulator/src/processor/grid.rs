@@ -1,8 +1,9 @@
 //! A running dispatch, whose workgroups threads take and run in slices.
 
-use std::collections::{BTreeSet, VecDeque};
-use kfd_sys::PAGE_SIZE;
+use crate::check::Reachable;
 use crate::memory::Fault;
+use kfd_sys::PAGE_SIZE;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -87,7 +88,11 @@ impl Grid {
     ) -> Self {
         let is_cooperative = context.device.wave_sync.lock().queue == Some(context.queue.id);
         let work = context.hardware.checks.full().map(|checker| {
-            let dispatch = Dispatched { launch: &launch, kernel_object: packet.as_dispatch().kernel_object };
+            let dispatch = Dispatched {
+                launch: &launch,
+                kernel_object: packet.as_dispatch().kernel_object,
+                is_cooperative,
+            };
             checker.begin(context.queue.key(), packet.index, packet.header.barrier, Some(dispatch))
         });
         Self {
@@ -157,7 +162,8 @@ impl Grid {
 
     fn next_workgroup(&self, spare: &mut Spares) -> Option<Box<Resident>> {
         let mut pool = self.pool.lock();
-        let wants_new = self.is_cooperative || pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
+        let wants_new =
+            self.is_cooperative || pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
         let take_scratch =
             || self.scratch.as_ref().map_or(Some(0), |ring| ring.take(self.launch.waves_per_group()));
         let Some(scratch_slot) = (wants_new && self.can_start(&pool)).then(take_scratch).flatten() else {
@@ -199,7 +205,7 @@ impl Grid {
         let mut bus = QueueBus::new(context, self.packet, Some(&self.launch));
         bus.refused_pages = context.hardware.retries_faults().then_some(&self.refused_pages);
         let checks = &context.hardware.checks;
-        let mut spent = 0;
+        let (reachable, mut spent) = (Reachable(context.pages, context.hardware), 0);
         while spent < budget && self.active.load(Ordering::Acquire) && !context.device.is_stopped() {
             let Some(mut resident) = self.next_workgroup(spare) else { break };
             let before = resident.workgroup.instructions();
@@ -207,7 +213,7 @@ impl Grid {
             let mut checker = self
                 .work
                 .as_ref()
-                .map(|work| GroupChecker::new(&checks.checker, (work, &self.launch), context.pages, state));
+                .map(|work| GroupChecker::new(&checks.checker, (work, &self.launch), &reachable, state));
             let inspector = checker.as_mut().map(|checker| checker as &mut dyn Inspector);
             let progress = workgroup.run_with(&self.launch, &bus, &context.device.code, budget, inspector);
             drop(checker);
@@ -250,7 +256,8 @@ impl Grid {
                     let mut pool = self.pool.lock();
                     pool.paused.push_back(resident);
                     pool.pauses_in_a_row = pool.pauses_in_a_row.saturating_add(1);
-                    pool.sleeps_in_a_row = if instructions < budget / 2 { pool.sleeps_in_a_row.saturating_add(1) } else { 0 };
+                    pool.sleeps_in_a_row =
+                        if instructions < budget / 2 { pool.sleeps_in_a_row.saturating_add(1) } else { 0 };
                     if self.is_cooperative {
                         self.check_room(&pool)?;
                         // Those that the sleepers wait for may be further down the line.

@@ -40,10 +40,13 @@ impl WaveSync {
         match (step, barrier.others) {
             (GridStep::Initialise { others }, _) => barrier.others = Some(others),
             (GridStep::Arrive { .. }, None) => {
-                let detail = format!("a wave arrives at the global barrier {resource}, which nothing has initialised");
+                let detail =
+                    format!("a wave arrives at the global barrier {resource}, which nothing has initialised");
                 return Err(Stop::Violation(Rule::BadGridBarrier, detail));
             }
-            (GridStep::Arrive { others_next }, Some(0)) => *barrier = Barrier { others: Some(others_next), releases: before + 1 },
+            (GridStep::Arrive { others_next }, Some(0)) => {
+                *barrier = Barrier { others: Some(others_next), releases: before + 1 }
+            }
             (GridStep::Arrive { .. }, Some(others)) => barrier.others = Some(others - 1),
             (GridStep::Look, _) => {}
         }

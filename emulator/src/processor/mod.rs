@@ -22,8 +22,8 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use aqlrt_check::QueueId;
-use kfd_sys::ioctl::kfd_context_save_area_header;
 pub(crate) use gws::{RESOURCES as GWS_RESOURCES, WaveSync};
+use kfd_sys::ioctl::kfd_context_save_area_header;
 pub(crate) use scheduler::Scheduler;
 use serde_json::json;
 

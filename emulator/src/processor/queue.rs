@@ -44,7 +44,8 @@ impl Queue {
             match outcome {
                 Ok(result) => return result,
                 // A copy engine goes on from the last bytes that it has finished.
-                Err(Stop::Fault(fault)) if spec.format == Format::Sdma && hardware.serve_fault(device, fault) => {}
+                Err(Stop::Fault(fault))
+                    if spec.format == Format::Sdma && hardware.serve_fault(device, fault) => {}
                 Err(cause) => {
                     hardware.stop(device, cause);
                     return T::default();

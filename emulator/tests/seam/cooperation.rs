@@ -23,7 +23,10 @@ fn one_queue_at_a_time_has_the_global_wave_sync() {
     assert_eq!(give(second.plan.args.queue_id), Ok(()));
 
     let client = Client::new("gfx1010");
-    assert_eq!(client.kfd.allocate_gws(Queue::new(&client).plan.args.queue_id).unwrap_err().errno, Errno::ENODEV);
+    assert_eq!(
+        client.kfd.allocate_gws(Queue::new(&client).plan.args.queue_id).unwrap_err().errno,
+        Errno::ENODEV
+    );
 }
 
 #[test]
@@ -40,7 +43,9 @@ fn no_workgroup_passes_a_global_barrier_before_all_have_arrived() {
 
 #[test]
 fn a_global_barrier_needs_its_queue_and_a_first_count() {
-    for (bench, words) in [(Bench::new("gfx1032"), "has not been given"), (cooperative("gfx1032"), "initialised")] {
+    for (bench, words) in
+        [(Bench::new("gfx1032"), "has not been given"), (cooperative("gfx1032"), "initialised")]
+    {
         bench.queue.submit(bench.packet("pass_barriers", 0));
         assert!(bench.client.await_violation(Rule::BadGridBarrier).contains(words));
     }

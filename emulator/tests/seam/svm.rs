@@ -152,7 +152,9 @@ fn with_xnack_a_kernel_and_a_copy_engine_reach_memory_that_was_never_registered(
 
 #[test]
 fn with_xnack_what_the_cpu_or_the_attributes_forbid_still_faults() {
-    for (protection, is_denied) in [(libc::PROT_NONE, false), (libc::PROT_READ, false), (libc::PROT_READ | libc::PROT_WRITE, true)] {
+    for (protection, is_denied) in
+        [(libc::PROT_NONE, false), (libc::PROT_READ, false), (libc::PROT_READ | libc::PROT_WRITE, true)]
+    {
         let bench = retrying("gfx942");
         let start = bench.client.mmap(0, PAGE, protection, -1, 0).unwrap();
         if is_denied {
@@ -162,7 +164,7 @@ fn with_xnack_what_the_cpu_or_the_attributes_forbid_still_faults() {
         assert_eq!(bench.client.await_fault().0, start);
     }
     let bench = retrying("gfx942");
-    let unmapped = bench.client.page();
+    let unmapped = bench.client.buffer(PAGE, GTT);
     unsafe { bench.client.kfd.unmap(unmapped.handle, bench.client.id) }.unwrap();
     bench.queue.submit(bench.kernels.packet("store", 1, bench.client.page(), [unmapped.address, 1]));
     assert_eq!(bench.client.await_fault(), (unmapped.address, UNMAPPED_STORE));

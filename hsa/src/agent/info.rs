@@ -133,7 +133,7 @@ impl Agent {
             HSA_AMD_AGENT_INFO_MEMORY_WIDTH = 0xA007 => self.bank("width") as u32,
             HSA_AMD_AGENT_INFO_MEMORY_MAX_FREQUENCY = 0xA008 => self.bank("mem_clk_max") as u32,
             HSA_AMD_AGENT_INFO_HDP_FLUSH = 0xA00E => gpu.flush_registers()?,
-            HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES = 0xA010 => false,
+            HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES = 0xA010 => gpu.properties.has_gws,
             HSA_AMD_AGENT_INFO_UUID = 0xA011 => Bytes(uuid()),
             HSA_AMD_AGENT_INFO_MEMORY_AVAIL = 0xA015 => gpu.available_memory()?,
             HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY = 0xA016 => gpu.card()?.clock_hertz,
@@ -199,6 +199,12 @@ api!(
     ) -> Result {
         mask.check().and(require(profile <= HSA_PROFILE_FULL))?;
         runtime.agent(agent).and_then(|_| mask.set(0))
+    }
+
+    // This is ROCr's answer for a GPU whose firmware cannot give scratch back while its queue runs.
+    fn hsa_amd_agent_set_async_scratch_limit(runtime: &Runtime, agent: Handle, _limit: u64) -> Result {
+        runtime.gpu(agent)?;
+        Err(Status::INVALID_ARGUMENT.because("a queue keeps its scratch memory, so there is no limit to set"))
     }
 
     fn hsa_amd_coherency_get_type(runtime: &Runtime, agent: Handle, coherency: Out<u32>) -> Result {

@@ -225,7 +225,10 @@ api!(
 
     fn hsa_executable_destroy(runtime: &Runtime, executable: Handle) -> Result {
         let units = std::mem::take(&mut runtime.code.executables.remove(executable)?.contents.lock().units);
-        units.iter().filter_map(Unit::code).for_each(|(code, _)| runtime.memory.remove_code(code.base()));
+        for (code, _) in units.iter().filter_map(Unit::code) {
+            runtime.memory.remove_code(code.base());
+            runtime.tools.tracing.iter().for_each(|tracing| tracing.forget_code(code));
+        }
         Ok(())
     }
 
@@ -272,6 +275,7 @@ api!(
         for (code, _) in contents.units.iter().filter_map(Unit::code) {
             // SAFETY: HSA lets no kernel be launched before its executable is frozen.
             unsafe { code.install() }?;
+            runtime.tools.tracing.iter().for_each(|tracing| tracing.note_code(code));
         }
         contents.is_frozen = true;
         Ok(())

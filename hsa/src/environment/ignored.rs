@@ -107,10 +107,7 @@ const IGNORED: &[(&str, &[(&str, Asks)])] = &[
             ("HSA_IMAGE_PRINT_SRD", With("1")),
         ],
     ),
-    (
-        "since there are no cooperative or counted queues",
-        &[("HSA_COOP_CU_COUNT", With("1")), ("HSA_COUNTED_QUEUE_SIZE", IfSet)],
-    ),
+    ("since a cooperative launch may use every compute unit", &[("HSA_COOP_CU_COUNT", With("1"))]),
     (
         "since it is for ROCr's loader",
         &[

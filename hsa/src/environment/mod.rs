@@ -25,6 +25,8 @@ pub struct Environment {
     pub forces_fine_grain: bool,
     /// `HSA_MAX_QUEUES`: how many queues an agent says that it has.
     pub max_queues: u32,
+    /// `GPU_MAX_HW_QUEUES` and `HSA_COUNTED_QUEUE_SIZE`: the most counted queues of one priority, and their packets.
+    pub counted_queues: (u32, u32),
     /// `HSA_REV_COPY_DIR=1`: of two GPUs, the receiver copies.
     pub receiver_copies: bool,
 }
@@ -44,13 +46,17 @@ impl Environment {
     pub fn read() -> Self {
         ignored::name_unsupported();
         let is = |name, value| variable(name).is_some_and(|text| text == value);
-        let max_queues = variable("HSA_MAX_QUEUES").as_deref().and_then(leading_number);
+        let positive = |name| variable(name).as_deref().and_then(leading_number).filter(|&number| number > 0);
         Self {
             skips_first_mask: is("HSA_CU_MASK_SKIP_INIT", "1"),
             disables_cache: variable("HSA_DISABLE_CACHE").is_some_and(|text| text != "0"),
             avoids_engines_for_peers: is("HSA_ENABLE_PEER_SDMA", "0"),
             forces_fine_grain: is("HSA_FORCE_FINE_GRAIN_PCIE", "1"),
-            max_queues: max_queues.filter(|count| (1..MAX_QUEUES).contains(count)).unwrap_or(MAX_QUEUES),
+            max_queues: positive("HSA_MAX_QUEUES").map_or(MAX_QUEUES, |count| count.min(MAX_QUEUES)),
+            counted_queues: (
+                positive("GPU_MAX_HW_QUEUES").unwrap_or(4),
+                positive("HSA_COUNTED_QUEUE_SIZE").unwrap_or(16384),
+            ),
             receiver_copies: is("HSA_REV_COPY_DIR", "1"),
         }
     }

@@ -210,18 +210,29 @@ impl Ordering {
 
     /// Has the host do some work in the place of a copy. If that fails, it counts as lost.
     pub fn run_on_thread(self, work: impl FnOnce() -> Result + Send + 'static) -> Result {
-        spawn(move || {
-            let is_met = |&signal: &_| {
-                wait_any(&[(signal, Condition::Equal(0))], u64::MAX, HSA_WAIT_STATE_BLOCKED).is_some()
-            };
-            let Some(start) = self.after.iter().all(is_met).then(now).filter(|_| work().is_ok()) else {
-                self.done.abandon();
-                return abandon_copies();
-            };
-            self.done.set_time_stamps(start, now());
-            self.done.update(|value| value.fetch_sub(1, std::sync::atomic::Ordering::AcqRel));
-        })
+        run_after(self.after, Some(self.done), work)
     }
+}
+
+/// Has a thread wait for signals, do some work and take 1 from `done`, which is abandoned if either fails.
+pub(super) fn run_after(
+    after: Vec<RawSignal<'static>>,
+    done: Option<RawSignal<'static>>,
+    work: impl FnOnce() -> Result + Send + 'static,
+) -> Result {
+    spawn(move || {
+        let is_met = |&signal: &_| {
+            wait_any(&[(signal, Condition::Equal(0))], u64::MAX, HSA_WAIT_STATE_BLOCKED).is_some()
+        };
+        let start = after.iter().all(is_met).then(now).filter(|_| work().is_ok());
+        let Some(done) = done else { return };
+        let Some(start) = start else {
+            done.abandon();
+            return abandon_copies();
+        };
+        done.set_time_stamps(start, now());
+        done.update(|value| value.fetch_sub(1, std::sync::atomic::Ordering::AcqRel));
+    })
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result {

@@ -77,7 +77,7 @@ fn serve(listener: &UnixListener, known: &Mutex<Known>) {
     let answer = |mut caller: UnixStream| {
         let mut ticket = Ticket([0; 32]);
         caller.set_read_timeout(Some(ASK_TIMEOUT)).and_then(|()| caller.read_exact(&mut ticket.0)).ok()?;
-        let (dmabuf, offset) = known.lock().offered(ticket)?.export().ok()?;
+        let (dmabuf, offset) = known.lock().redeem(ticket)?;
         let rights = [ControlMessage::ScmRights(&[dmabuf.as_raw_fd()])];
         sendmsg::<()>(
             caller.as_raw_fd(),

@@ -26,6 +26,8 @@ pub struct Known {
     pub callbacks: BTreeMap<Address, Vec<(FreeCallback, Address, Address)>>,
     /// The allocations that other processes may ask for.
     offers: BTreeMap<Ticket, Address>,
+    /// The tickets of signals, by their handles.
+    pub offered_signals: BTreeMap<Handle, Ticket>,
 }
 
 pub struct HostLock {
@@ -157,8 +159,13 @@ impl Known {
         Some(ticket)
     }
 
-    pub fn offered(&mut self, ticket: Ticket) -> Option<&mut Entry> {
-        self.at(*self.offers.get(&ticket)?)
+    /// The dma-buf that a ticket is for, and the offset of its memory there.
+    pub fn redeem(&mut self, ticket: Ticket) -> Option<(OwnedFd, u64)> {
+        if let Some(&address) = self.offers.get(&ticket) {
+            return self.at(address)?.export().ok();
+        }
+        let (&signal, _) = self.offered_signals.iter().find(|(_, own)| **own == ticket)?;
+        Some((crate::signal::installed()?.export(signal).ok()?, 0))
     }
 
     /// Adds a lock that was taken once. It `is_alone` if nothing else that is known has any of its host addresses.

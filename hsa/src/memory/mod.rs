@@ -11,6 +11,7 @@ pub mod pool;
 mod reserved;
 pub mod share;
 mod streams;
+pub mod svm;
 pub mod virtual_memory;
 
 use std::sync::Arc;
@@ -50,6 +51,7 @@ c_struct! {
 
 #[derive(Default)]
 pub struct Memory {
+    prefetches: svm::Prefetches,
     exporter: Lazy<Exporter>,
     known: Arc<Mutex<Known>>,
     /// Held while memory is locked or unlocked, and taken before `known`.

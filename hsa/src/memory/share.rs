@@ -5,11 +5,13 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
 use aqlrt::hsa::{Addressed, Grain, RawMemory};
 use aqlrt::kfd_sys::PAGE_SIZE;
 
+use super::Memory;
 use super::exporter::{Exporter, Ticket};
 use super::{Entry, Origin};
 use crate::agent::GpuAgent;
 use crate::ffi::{Address, Handle, In, Out, given, require};
 use crate::runtime::Runtime;
+use crate::signal::checked;
 use crate::status::{Result, Status, guard};
 
 const HSA_AMD_DMABUF_MAPPING_TYPE_PCIE: u64 = 1;
@@ -28,6 +30,16 @@ fn import(runtime: &Runtime, dmabuf: BorrowedFd<'_>, agents: &[Handle]) -> Resul
     let mut memory = owner.device()?.import_memory(dmabuf)?;
     memory.allow(&devices).map_err(|error| Status::OUT_OF_RESOURCES.because(error))?;
     Ok((memory, owner.handle))
+}
+
+impl Memory {
+    /// Ends the ticket of a signal that is destroyed.
+    #[inline]
+    pub fn withdraw_signal(&self, signal: Handle) {
+        if self.exporter.peek().is_some() {
+            self.known.lock().offered_signals.remove(&signal);
+        }
+    }
 }
 
 api!(
@@ -160,6 +172,19 @@ api!(
         address.set(entry.address)?;
         runtime.memory.known.lock().entries.insert(entry);
         Ok(())
+    }
+
+    fn hsa_amd_ipc_signal_create(runtime: &Runtime, signal: Handle, handle: Out<[u8; 32]>) -> Result {
+        handle.check().and(checked(signal))?;
+        runtime.signals()?.export(signal)?;
+        let unused = runtime.memory.exporter.get(|| Exporter::new(&runtime.memory.known))?.new_ticket()?;
+        handle.set(runtime.memory.known.lock().offered_signals.entry(signal).or_insert(unused).0)
+    }
+
+    fn hsa_amd_ipc_signal_attach(runtime: &Runtime, handle: In<[u8; 32]>, signal: Out<Handle>) -> Result {
+        let (dmabuf, _) = Ticket(signal.check().and(handle.get())?).redeem()?;
+        // SAFETY: HSA has the programs vouch for how they use the signal.
+        signal.set(unsafe { runtime.signals()?.import(dmabuf) }?.handle())
     }
 
     fn hsa_amd_ipc_memory_detach(runtime: &Runtime, address: Address) -> Result {

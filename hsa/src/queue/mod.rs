@@ -1,19 +1,24 @@
 //! Hardware queues, soft queues and their indices.
 
+pub mod described;
+pub mod shared;
 mod soft;
 
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use aqlrt::hsa::{Queue, RawMemory};
 use aqlrt::kfd_sys::aql::PACKET_SIZE;
-use aqlrt::kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_IS_PTR64, amd_queue_t, amd_signal_t, hsa_queue_t};
+use aqlrt::kfd_sys::firmware::{
+    AMD_QUEUE_PROPERTIES_IS_PTR64, HSA_QUEUE_TYPE_COOPERATIVE, amd_queue_t, amd_signal_t, hsa_queue_t,
+};
 use aqlrt::kfd_sys::topology::Gpu;
 use aqlrt::{Error, FaultKind, Priority};
 
+use self::shared::Sharing;
 pub use self::soft::SoftQueue;
 use crate::agent::GpuAgent;
 use crate::event::page_fault_reason;
@@ -27,7 +32,6 @@ use crate::tools::intercept::StandIn;
 
 pub const QUEUE_SIZES: RangeInclusive<u32> = 64..=131_072;
 const HSA_QUEUE_TYPE_SINGLE: u32 = 1;
-const HSA_QUEUE_TYPE_COOPERATIVE: u32 = 2;
 /// What a queue answers if it is no counted one, and if it has no second ring for metadata.
 const NOT_COUNTED: u32 = u32::MAX;
 const NO_METADATA_VERSION: u8 = u8::MAX;
@@ -42,6 +46,9 @@ pub struct HardwareQueue {
     pub queue: Queue,
     pub agent: Handle,
     compute_units: Mutex<Vec<u32>>,
+    sharing: Sharing,
+    /// How many callers have it, if it is shared.
+    users: AtomicU32,
     /// What the program has in its place, if a tool sees its packets.
     pub stand_in: Option<Box<StandIn>>,
 }
@@ -59,6 +66,15 @@ impl HardwareQueue {
     /// The address by which the program knows it.
     pub fn handle(&self) -> Address {
         self.stand_in.as_ref().map_or_else(|| self.queue.descriptor(), |stand_in| stand_in.memory.handle())
+    }
+
+    fn is_counted(&self) -> bool {
+        matches!(self.sharing, Sharing::Counted(_))
+    }
+
+    /// Refuses a change to a counted queue, which others use too.
+    fn changeable(&self) -> Result<&Self> {
+        if self.is_counted() { Err(Status::INVALID_QUEUE) } else { Ok(self) }
     }
 
     /// Once it has stopped, ends the waits for the packets that it has not completed.
@@ -112,6 +128,10 @@ fn compute_units(gpu: &GpuAgent, mask: &[u32]) -> (Vec<u32>, bool) {
     ((0..xcc_count).filter(is_left_out).chain(chosen.iter().copied()).collect(), !closed.is_empty())
 }
 
+fn priority(level: u32) -> Result<Priority> {
+    given([Priority::Low, Priority::Normal, Priority::High].get(level as usize).copied())
+}
+
 /// What `hsa_queue_create` is asked for.
 pub struct QueueRequest {
     pub agent: Handle,
@@ -124,16 +144,24 @@ pub struct QueueRequest {
 
 impl QueueRequest {
     pub fn create(self, runtime: &Runtime, is_intercepted: bool) -> Result<Arc<AnyQueue>> {
-        let Self { agent, size, queue_type, callback, data, private_size } = self;
-        require(size.is_power_of_two() && queue_type <= HSA_QUEUE_TYPE_COOPERATIVE)?;
-        let gpu = runtime.agent(agent)?.gpu.as_ref().ok_or(Status::ERROR)?;
-        if queue_type == HSA_QUEUE_TYPE_COOPERATIVE {
-            return Err(Status::INVALID_QUEUE_CREATION.because("there are no cooperative queues"));
+        require(self.size.is_power_of_two() && self.queue_type <= HSA_QUEUE_TYPE_COOPERATIVE)?;
+        runtime.agent(self.agent)?.gpu.as_ref().ok_or(Status::ERROR)?;
+        match self.queue_type {
+            HSA_QUEUE_TYPE_COOPERATIVE => runtime.cooperative_queue(self, is_intercepted),
+            _ => self.create_as(runtime, Sharing::None, is_intercepted),
         }
+    }
+
+    fn create_as(self, runtime: &Runtime, sharing: Sharing, is_intercepted: bool) -> Result<Arc<AnyQueue>> {
+        let Self { agent, size, callback, data, private_size, .. } = self;
         if size > *QUEUE_SIZES.end() {
             return Err(Status::OUT_OF_RESOURCES);
         }
-        let queue = gpu.device()?.queue(size.max(*QUEUE_SIZES.start()))?;
+        let (gpu, size) = (runtime.gpu(agent)?, size.max(*QUEUE_SIZES.start()));
+        let queue = match sharing {
+            Sharing::Cooperative => gpu.device()?.cooperative_queue(size),
+            _ => gpu.device()?.queue(size),
+        }?;
         if private_size != u32::MAX {
             queue.reserve_scratch(private_size)?;
         }
@@ -144,8 +172,18 @@ impl QueueRequest {
             units = compute_units(gpu, &[]).0;
             queue.set_compute_units(units.iter().copied())?;
         }
-        let stand_in = is_intercepted.then(|| StandIn::new(runtime, &queue)).transpose()?.map(Box::new);
-        let own = HardwareQueue { queue, agent, compute_units: Mutex::new(units), stand_in };
+        let stand_in = (is_intercepted || runtime.tools.tracing.is_some())
+            .then(|| StandIn::new(runtime, gpu, &queue))
+            .transpose()?
+            .map(Box::new);
+        let own = HardwareQueue {
+            queue,
+            agent,
+            compute_units: Mutex::new(units),
+            sharing,
+            users: 0.into(),
+            stand_in,
+        };
         let entry = Arc::new(AnyQueue::Hardware(own));
         let (own, failed) = (entry.hardware()?, Arc::downgrade(&entry));
         own.queue.on_fault(move |fault| crate::fault::on_queue_fault(&failed, &fault, callback, data))?;
@@ -257,9 +295,17 @@ api!(
 
     fn hsa_queue_destroy(runtime: &Runtime, queue: Address) -> Result {
         require(queue != 0)?;
-        let entry = runtime.queues.remove(queue)?;
-        entry.hardware().iter().for_each(|own| runtime.tools.forget(own));
-        Ok(())
+        let mut _sharing = None;
+        if let Ok(own) = runtime.queues.get(queue)?.hardware() {
+            if own.changeable()?.sharing == Sharing::Cooperative {
+                _sharing = Some(runtime.sharing_queues.lock());
+                if own.users.fetch_sub(1, Relaxed) > 1 {
+                    return Ok(());
+                }
+            }
+            runtime.tools.forget(own);
+        }
+        runtime.queues.remove(queue).map(drop)
     }
 
     fn hsa_queue_inactivate(runtime: &Runtime, queue: Address) -> Result {
@@ -270,15 +316,16 @@ api!(
         }
     }
 
-    fn hsa_amd_queue_set_priority(runtime: &Runtime, queue: Address, priority: u32) -> Result {
+    fn hsa_amd_queue_set_priority(runtime: &Runtime, queue: Address, level: u32) -> Result {
         let entry = require(queue != 0).and(runtime.queues.get(queue))?;
-        let priority = given([Priority::Low, Priority::Normal, Priority::High].get(priority as usize))?;
-        Ok(entry.hardware()?.queue.set_priority(*priority)?)
+        let priority = priority(level)?;
+        Ok(entry.hardware()?.changeable()?.queue.set_priority(priority)?)
     }
 
     fn hsa_amd_queue_cu_set_mask(runtime: &Runtime, queue: Address, bits: u32, mask: In<u32>) -> Result {
         let entry = runtime.queues.get(queue)?;
-        let (mask, queue) = (require(bits.is_multiple_of(32)).and(mask.array(bits / 32))?, entry.hardware()?);
+        let (mask, queue) =
+            (require(bits.is_multiple_of(32)).and(mask.array(bits / 32))?, entry.hardware()?.changeable()?);
         let (chosen, is_reduced) = compute_units(runtime.gpu(queue.agent)?, mask);
         let mut current = queue.compute_units.lock();
         queue.queue.set_compute_units(chosen.iter().copied())?;
@@ -302,7 +349,7 @@ api!(
         answer!(attribute, value, {
             HSA_AMD_QUEUE_INFO_AGENT = 0 => own.agent,
             HSA_AMD_QUEUE_INFO_DOORBELL_ID = 1 => own.doorbell_register(),
-            HSA_QUEUE_INFO_USE_COUNT = 2 => NOT_COUNTED,
+            HSA_QUEUE_INFO_USE_COUNT = 2 => if own.is_counted() { own.users.load(Relaxed) } else { NOT_COUNTED },
             HSA_QUEUE_INFO_HW_ID = 3 => own.fields().id as u32,
             HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MAJOR = 4
             | HSA_AMD_QUEUE_INFO_PREFETCH_METADATA_DISPATCH_PKT_VERSION_MINOR = 5

@@ -10,6 +10,8 @@ use aqlrt::hsa::{Condition, Grain, Packet, Queue, RawSignal, Scope};
 use aqlrt::kfd_sys::aql::{HSA_PACKET_TYPE_VENDOR_SPECIFIC, PACKET_SIZE, RawPacket};
 use aqlrt::kfd_sys::firmware::amd_queue_t;
 
+use super::trace::Tracer;
+use crate::agent::GpuAgent;
 use crate::exports::CORE;
 use crate::fault::QueueCallback;
 use crate::ffi::{Address, Handle, In, Out, given, require};
@@ -37,6 +39,7 @@ pub struct StandIn {
     /// The latest sees a packet first.
     interceptors: Mutex<Arc<[(Interceptor, Address)]>>,
     backlog: Mutex<Backlog>,
+    tracer: Option<Arc<Tracer>>,
 }
 
 /// Packets that have been through the handlers, and are not in the hardware queue yet.
@@ -79,14 +82,26 @@ extern "C" fn write(packets: In<RawPacket>, count: u64) {
 }
 
 impl StandIn {
-    pub fn new(runtime: &Runtime, queue: &Queue) -> Result<Self> {
+    pub fn new(runtime: &Runtime, gpu: &GpuAgent, queue: &Queue) -> Result<Self> {
         let (doorbell, has_room) = (OwnSignal::new(runtime, SILENT)?, OwnSignal::new(runtime, 1)?);
         // SAFETY: the queue keeps the struct mapped, and has no packet yet for which it would change.
         let mut fields = unsafe { *(queue.descriptor() as *const amd_queue_t) };
         fields.hsa_queue.doorbell_signal = doorbell.0.handle();
         let heap = runtime.host_heap(&runtime.agents[0], Grain::Uncached, true)?;
         let memory = SoftQueue::new(runtime, fields, heap.allocate(u64::from(queue.size()) * PACKET_SIZE)?)?;
-        Ok(Self { memory, doorbell, has_room, interceptors: Mutex::default(), backlog: Mutex::default() })
+        let tracer = runtime
+            .tools
+            .tracing
+            .as_ref()
+            .map_or(Ok(None), |tracing| tracing.tracer(gpu, queue, fields.hsa_queue.id))?;
+        Ok(Self {
+            memory,
+            doorbell,
+            has_room,
+            interceptors: Mutex::default(),
+            backlog: Mutex::default(),
+            tracer,
+        })
     }
 
     pub(super) fn doorbell(&self) -> Handle {
@@ -151,7 +166,7 @@ impl StandIn {
 }
 
 /// Completes a signal once the packets before it have completed.
-fn barrier(completion: Handle) -> RawPacket {
+pub(super) fn barrier(completion: Handle) -> RawPacket {
     let barrier = Packet::barrier_and(&[]).expect("a barrier may name no signal");
     let mut words = barrier.fences(Scope::None, Scope::None).into_raw();
     words[7] = completion;
@@ -177,7 +192,12 @@ impl HardwareQueue {
         while stand_in.flush(&self.queue, &mut backlog)
             && let Some(packets) = stand_in.rewrite_next()
         {
-            backlog.packets.extend(packets);
+            match &stand_in.tracer {
+                Some(tracer) => backlog
+                    .packets
+                    .extend(packets.into_iter().flat_map(|packet| tracer.rewrite(packet)).flatten()),
+                None => backlog.packets.extend(packets),
+            }
         }
         IS_FORWARDING.set(false);
     }

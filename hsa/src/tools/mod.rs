@@ -2,11 +2,13 @@
 
 pub mod intercept;
 mod library;
+mod trace;
 
 use std::ffi::{CString, c_char};
 use std::sync::Arc;
 
 pub use self::library::Library;
+use self::trace::Tracing;
 use crate::environment::variable;
 use crate::exports::{self, ApiTableVersion, Entry};
 use crate::queue::{AnyQueue, HardwareQueue};
@@ -72,11 +74,14 @@ pub struct Tools {
     intercepted: Table<AnyQueue>,
     /// Nothing, unless the tables may have been changed.
     loaded: Mutex<Option<Vec<Library>>>,
+    /// If `AQLRT_TRACE` is set, every queue has a stand-in and a tracer.
+    pub tracing: Option<Tracing>,
 }
 
 impl Tools {
     pub fn new() -> Self {
-        Self { intercepted: Table::new(Status::INVALID_QUEUE), loaded: Mutex::default() }
+        let tracing = variable("AQLRT_TRACE").filter(|path| !path.is_empty()).map(|_| Tracing::new());
+        Self { intercepted: Table::new(Status::INVALID_QUEUE), loaded: Mutex::default(), tracing }
     }
 
     /// Starts the tools that `HSA_TOOLS_LIB` names, and then those that the program has loaded itself.
@@ -89,7 +94,7 @@ impl Tools {
             }
         }
         found.extend(Library::marked_as_tools());
-        if found.is_empty() {
+        if found.is_empty() && self.tracing.is_none() {
             return;
         }
         intercept::watch_doorbells();

@@ -73,10 +73,14 @@ pub const KFD_IOCTL_SVM_LOCATION_UNDEFINED: u32 = 0xFFFF_FFFF;
 pub const KFD_IOCTL_SVM_FLAG_HOST_ACCESS: u32 = 0x01;
 /// The pages are coherent within a running kernel. gfx12.0 ignores it.
 pub const KFD_IOCTL_SVM_FLAG_COHERENT: u32 = 0x02;
+/// The pages stay in the memory of GPUs that are linked to each other.
+pub const KFD_IOCTL_SVM_FLAG_HIVE_LOCAL: u32 = 0x04;
 /// GPUs may only read the pages.
 pub const KFD_IOCTL_SVM_FLAG_GPU_RO: u32 = 0x08;
 /// GPUs may run code from the pages.
 pub const KFD_IOCTL_SVM_FLAG_GPU_EXEC: u32 = 0x10;
+/// GPUs mostly read the pages, so each may keep a copy.
+pub const KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY: u32 = 0x20;
 /// The pages stay mapped even where faults are retried.
 pub const KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED: u32 = 0x40;
 /// As [`AllocFlags::EXT_COHERENT`].

@@ -40,6 +40,8 @@ pub struct Gpu {
     pub hardware_queues: u32,
     /// The number in the render file's name.
     pub render_minor: u32,
+    /// Whether a queue can have the global wave sync, and so cooperative launches.
+    pub has_gws: bool,
     /// The command processor's firmware version.
     pub firmware_version: u32,
     /// `HSA_CAP_*` bits.
@@ -81,6 +83,7 @@ impl Gpu {
             wave_size: count("wave_front_size")?,
             // No supported GPU has fewer than this.
             hardware_queues: count("num_cp_queues").unwrap_or(4),
+            has_gws: properties.get_u32("num_gws").is_some_and(|count| count > 0),
             render_minor: properties.get_u32("drm_render_minor").ok_or(BadProperty("drm_render_minor"))?,
             firmware_version: optional("fw_version"),
             capability: optional("capability"),

@@ -94,6 +94,18 @@ pub enum LaunchError {
     KernargSize { needed: usize, limit: usize },
 
     /// The kernel uses something that this runtime or this machine does not provide.
+    #[error(
+        "its cooperative launch has {groups} workgroups, and the GPU holds {limit} at once that have {items} work-items \
+         and {lds} bytes of LDS; launch at most `Kernel::resident_groups`, and have each loop"
+    )]
+    NotResident { groups: u64, limit: u32, items: u64, lds: u32 },
+
+    #[error("it waits for other workgroups; launch it on a stream, with `Grid::cooperative`")]
+    NotCooperative,
+
+    #[error("a cooperative launch can be made on a stream, and not in a graph or on an HSA queue")]
+    CooperativeElsewhere,
+
     #[error("it needs {0}, which aqlrt does not provide here; build it without that")]
     MissingService(&'static str),
 }

@@ -9,7 +9,9 @@ use kfd_sys::ioctl::kfd_ioctl_get_clock_counters_args;
 use super::Device;
 use crate::base::{Fault, Result};
 use crate::hsa::queue::QueueOptions;
+use crate::hsa::queue::QueueSetup;
 use crate::hsa::{Clock, CopyEngine, CopyQueue, Linked, LoadedCode, Queue, Signal, Signals};
+use crate::stream::QueueTrace;
 
 impl Device {
     /// A queue whose ring holds `packets` packets: a power of two from 64 to 131,072.
@@ -19,7 +21,21 @@ impl Device {
 
     /// A queue with a priority, a share of the compute units or time stamps.
     pub fn queue_with(&self, packets: u32, options: &QueueOptions) -> Result<Queue> {
-        Queue::new(self.context()?, packets, options)
+        let context = self.context()?;
+        Queue::new(context, packets, &options.check(&context.vm.gpu)?)
+    }
+
+    /// The process's one queue on this GPU whose kernels can use the global wave sync. It gets scratch for every wave
+    /// that the GPU holds, or fails. While it exists, streams make no [cooperative](crate::Grid::cooperative) launches.
+    pub fn cooperative_queue(&self, packets: u32) -> Result<Queue> {
+        let context = self.context()?;
+        Queue::new(context, packets, &QueueSetup::cooperative(&context.vm.gpu)?)
+    }
+
+    /// If `AQLRT_TRACE` names a file, a row of its timeline for the kernels of a queue with some number.
+    pub fn queue_trace(&self, number: u64) -> Result<Option<QueueTrace>> {
+        let context = self.open_context()?;
+        Ok(context.services.trace.as_ref().map(|trace| QueueTrace::new(trace, context.vm.index, number)))
     }
 
     /// A queue for copies that signals order.

@@ -2,6 +2,7 @@
 
 mod hsa;
 mod raw_memory;
+mod shared_memory;
 mod streams;
 mod virtual_memory;
 

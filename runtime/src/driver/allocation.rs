@@ -104,6 +104,70 @@ impl Allocation {
         vm.obtain(kind, Effort::Queues, || Self::make(vm, kind, size, purpose, create))
     }
 
+    /// Zeroed pages that every open GPU may use, and that the driver may move into their memory.
+    pub fn managed(vm: &Arc<Vm>, bytes: u64) -> Result<Self> {
+        if !vm.driver.has_svm {
+            return Err(Error::Unsupported(
+                "managed memory takes a driver with SVM (CONFIG_HSA_AMD_SVM), and no HSA_USE_SVM=0; use `Device::pinned`",
+            ));
+        }
+        let kind = Kind::User(AllocFlags::USERPTR | AllocFlags::COHERENT, Reach::Everybody);
+        let create = |allocation: &mut Self| {
+            allocation.back_with_host_pages()?;
+            // SAFETY: the pages are the range's, and nothing else has them before they are unmapped.
+            allocation.object =
+                Some(Arc::new(unsafe { BufferObject::managed(allocation.address(), allocation.size()) }));
+            Ok(())
+        };
+        vm.obtain(kind, Effort::Waiting, || Self::make(vm, kind, bytes, Purpose::Buffer(bytes), create))
+    }
+
+    /// One uncached page for the CPU and every open GPU, which other processes can map too. It is new, or that of a
+    /// dma-buf, and takes the addresses of a [vacated](Self::vacate) one if it is given that.
+    pub fn shared_page(vm: &Arc<Vm>, vacant: Option<Self>, dmabuf: Option<BorrowedFd<'_>>) -> Result<Self> {
+        if let Some(dmabuf) = dmabuf {
+            let info = vm.driver.kfd.dmabuf_info(dmabuf)?;
+            if info.size != PAGE_SIZE || info.flags & AllocFlags::GTT.bits() == 0 {
+                return Err(invalid!("the dma-buf holds no signal"));
+            }
+        }
+        let create = |allocation: &mut Self| {
+            let Some(dmabuf) = dmabuf else {
+                // SAFETY: no memory of the process is handed over.
+                let offset = unsafe { allocation.create_object(0) }?;
+                return allocation.range.back(Some((allocation.vm.render.fd(), offset)));
+            };
+            let vm = &allocation.vm;
+            let handle = vm.driver.kfd.import_dmabuf(vm.gpu_id, allocation.address(), dmabuf)?;
+            allocation.object = Some(Arc::new(BufferObject::new(handle)));
+            let known = vm.gem.import(dmabuf)?;
+            allocation.range.back(Some(known.file()?))
+        };
+        let (kind, purpose) =
+            (Kind::User(Kind::DriverHost.flags(), Reach::Everybody), Purpose::Internal("a shared signal"));
+        match vacant {
+            Some(mut page) => match page.fill_in_place(create) {
+                Ok(()) => Ok(page),
+                Err(error) => {
+                    std::mem::forget(page.vacate());
+                    Err(error)
+                }
+            },
+            None => Self::make(vm, kind, PAGE_SIZE, purpose, create),
+        }
+    }
+
+    /// Frees the memory and leaves zeroed pages at its addresses, for whoever is still about to touch them. It gives
+    /// nothing if it has had to leak them.
+    pub fn vacate(mut self) -> Option<Self> {
+        self.free_object();
+        if !*self.leak.get_mut() && self.range.back(None).is_err() {
+            self.leak();
+            self.range.leak();
+        }
+        (!*self.leak.get_mut()).then_some(self)
+    }
+
     /// Maps the pages under the process's own memory. As with ROCr, GPUs see them at the CPU's address if the driver
     /// can share them, and else at one of their own. The first and last page hold other data too, which only a kernel
     /// that breaks the contract of its launch would touch.
@@ -240,7 +304,11 @@ impl Allocation {
 
     /// Has `create` put a buffer object behind the range, and maps that on the GPUs that its kind names.
     fn fill(mut self, create: impl FnOnce(&mut Self) -> Result<(), CallError>) -> Result<Self> {
-        create(&mut self)?;
+        self.fill_in_place(create).map(|()| self)
+    }
+
+    fn fill_in_place(&mut self, create: impl FnOnce(&mut Self) -> Result<(), CallError>) -> Result<()> {
+        create(self)?;
         let driver = &self.vm.driver;
         if matches!(self.kind, Kind::User(..)) && self.kind.is_vram() {
             driver.table.set_vram_of(self.address(), self.vm.index);
@@ -250,7 +318,7 @@ impl Allocation {
             Reach::Owner => self.map_on(&self.vm)?,
             Reach::Everybody => driver.everywhere.add(&driver.kfd, self.object())?,
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Returns the offset at which the CPU can map the new object.

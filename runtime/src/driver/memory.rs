@@ -23,6 +23,8 @@ enum Backing {
     Shared {
         address: u64,
         size: u64,
+        /// The attribute that lets a GPU in, which says whether its faults may move the pages.
+        access: u32,
     },
 }
 
@@ -46,7 +48,19 @@ impl BufferObject {
         ];
         // SAFETY: no GPU gets access yet.
         unsafe { kfd.set_svm_attributes(address, size, &attributes) }?;
-        Ok(Self { backing: Backing::Shared { address, size }, mapped_on: Lock::default() })
+        Ok(Self::of_pages(address, size, KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE))
+    }
+
+    /// Stands for whole pages that the driver may move to the GPUs that they are mapped on, as for HIP's managed memory.
+    ///
+    /// # Safety
+    /// As for [`share`](Self::share).
+    pub unsafe fn managed(address: u64, size: u64) -> Self {
+        Self::of_pages(address, size, KFD_IOCTL_SVM_ATTR_ACCESS)
+    }
+
+    fn of_pages(address: u64, size: u64, access: u32) -> Self {
+        Self { backing: Backing::Shared { address, size, access }, mapped_on: Lock::default() }
     }
 
     /// Makes a wave save area of whole pages and moves it to a GPU's VRAM, as ROCr's `register_svm_range` does.
@@ -72,7 +86,7 @@ impl BufferObject {
         ];
         // SAFETY: the caller vouches for the pages.
         unsafe { kfd.set_svm_attributes(address, size, &attributes) }?;
-        let object = Self { backing: Backing::Shared { address, size }, mapped_on: Lock::default() };
+        let object = Self::of_pages(address, size, KFD_IOCTL_SVM_ATTR_ACCESS);
         object.mapped_on.lock().push(gpu_id);
         Ok(object)
     }
@@ -92,8 +106,8 @@ impl BufferObject {
             match self.backing {
                 Backing::Handle(handle) => kfd.map(handle, gpu_id),
                 // SAFETY: whoever made the value vouched for the pages.
-                Backing::Shared { address, size } => unsafe {
-                    kfd.set_svm_attributes(address, size, &[[KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE, gpu_id]])
+                Backing::Shared { address, size, access } => unsafe {
+                    kfd.set_svm_attributes(address, size, &[[access, gpu_id]])
                 },
             }?;
             mapped_on.push(gpu_id);

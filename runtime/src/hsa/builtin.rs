@@ -22,6 +22,8 @@ pub(crate) struct Builtin {
     pub copy: u64,
     pub copy_rows: u64,
     pub fill: u64,
+    /// Only GPUs whose grid-wide barrier is in the global wave sync have it.
+    pub open_barrier: Option<u64>,
     /// The most workgroups that one of those gets.
     pub most_groups: u64,
     /// The PM4 commands that invalidate the instruction caches.
@@ -78,6 +80,7 @@ impl Builtin {
             copy: object("copy")?,
             copy_rows: object("copy_rows")?,
             fill: object("fill")?,
+            open_barrier: object("open_barrier").ok(),
             most_groups: u64::from(vm.gpu.compute_units) * 16,
             invalidation,
             trap_tripwire,

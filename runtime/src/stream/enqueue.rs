@@ -39,7 +39,7 @@ impl Order {
         let is_followed = self.is_followed;
         let is_written = kernel.is_plain()
             && self.is_direct
-            && !grid.is_empty()
+            && !(grid.is_empty() | grid.is_cooperative)
             && self.write_directly(
                 &launch,
                 room,
@@ -77,6 +77,9 @@ impl Order {
             self.finish();
             return Ok(());
         }
+        if !grid.is_cooperative {
+            kernel.check_independent(grid)?;
+        }
         let size = launch.layout.size();
         if size > MAX_KERNARGS {
             return Err(kernel.refuse(LaunchError::KernargSize { needed: size, limit: MAX_KERNARGS }));
@@ -99,6 +102,9 @@ impl Order {
 
         let mut submission = self.timed(work, || kernel.display_name());
         submission.open_output = open_output;
+        if grid.is_cooperative {
+            return self.cooperate(submission, offset, (&launch, grid));
+        }
         let refuse = |problem| kernel.refuse(problem);
         self.submit(submission, &launch, Some((launch.wave_scratch, &refuse)), grouping.ends).map(drop)
     }

@@ -4,6 +4,7 @@
 mod batch;
 pub(crate) mod buffer;
 mod context;
+mod cooperate;
 mod engine;
 mod enqueue;
 mod fence;
@@ -35,6 +36,7 @@ use self::module::Kernel;
 use self::order::{Grouping, Order};
 pub use self::profile::Span;
 pub(crate) use self::services::Services;
+pub use self::trace::QueueTrace;
 pub(crate) use self::trace::Trace;
 pub use self::transfer::Rectangle;
 use crate::base::{Error, LeakInChild, Result, invalid, zeroed_vec};

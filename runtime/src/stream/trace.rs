@@ -11,6 +11,8 @@ use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, Result};
 
 const CLOSING: &str = "\n]}\n";
+/// The rows before this are streams'.
+const FIRST_QUEUE_ROW: usize = 1 << 29;
 
 /// The file is whole JSON after every event, so a program that crashes leaves a usable trace.
 pub(crate) struct Trace(Lock<TraceFile>);
@@ -51,7 +53,7 @@ impl Trace {
         let mut events = Vec::new();
         if state.named_streams.insert((gpu, stream)) {
             events.push(label("process_name", gpu, stream, format!("GPU {gpu}")));
-            events.push(label("thread_name", gpu, stream, format!("stream {stream}")));
+            events.push(label("thread_name", gpu, stream, row_name(stream)));
         }
         let microseconds = |time: u64| format!("{}.{:03}", time / 1000, time % 1000);
         let [start, duration] = [span.start, span.end.saturating_sub(span.start)].map(microseconds);
@@ -65,6 +67,35 @@ impl Trace {
             tracing::warn!(%error, "cannot write the trace");
         }
     }
+}
+
+/// A row of the timeline that `AQLRT_TRACE` names, for the kernels of an HSA queue.
+pub struct QueueTrace {
+    trace: Arc<Trace>,
+    gpu: usize,
+    row: usize,
+}
+
+impl QueueTrace {
+    pub(crate) fn new(trace: &Arc<Trace>, gpu: usize, number: u64) -> Self {
+        Self { trace: Arc::clone(trace), gpu, row: FIRST_QUEUE_ROW + number as usize % FIRST_QUEUE_ROW }
+    }
+
+    /// Adds a kernel, with its start and end as [`Clock::span`](crate::hsa::Clock::span) gives them.
+    pub fn add(&self, name: String, (start, end): (u64, u64)) {
+        self.trace.add(self.gpu, self.row, &Span { name, start, end });
+    }
+}
+
+impl std::fmt::Debug for QueueTrace {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "QueueTrace({} of GPU {})", row_name(self.row), self.gpu)
+    }
+}
+
+fn row_name(row: usize) -> String {
+    row.checked_sub(FIRST_QUEUE_ROW)
+        .map_or_else(|| format!("stream {row}"), |number| format!("queue {number}"))
 }
 
 /// A GPU is shown as a process and a stream as a thread. Their ids start at 1, since 0 is the idle task.

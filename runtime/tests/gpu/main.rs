@@ -32,5 +32,6 @@ mod signatures;
 mod soundness;
 mod streams;
 mod timing;
+mod together;
 mod untracked;
 mod virtual_memory;

@@ -103,7 +103,9 @@ fn an_assert_that_fails_in_many_work_items_is_printed_with_a_count() {
 fn a_kernel_that_needs_a_missing_service_is_refused_by_name() {
     on_gpu("gfx1100:no-atomics", |gpu, _| {
         let module = gpu.load(HOSTCALL).unwrap();
-        assert_says(module.kernel("cooperate"), "cooperate: it needs grid-wide synchronisation");
+        let cooperate = module.kernel("cooperate").unwrap();
+        let launched = unsafe { gpu.stream().unwrap().launch_dyn(&cooperate, one(), &cooperate.args()) };
+        assert_says(launched, "cooperate: it waits for other workgroups");
         assert_says(
             module.kernel("greet"),
             "greet: it needs hostcall (printf, assert or malloc) without PCIe atomics",

@@ -141,7 +141,7 @@ fn growth_that_fails_at_any_call_changes_nothing() {
         for call in 0.. {
             let mut bytes = gpu.growable::<u8>(4 * MIB).unwrap();
             stream.extend(&mut bytes, &[7]).unwrap().wait().unwrap();
-            machine.fail_call(call, [Errno::ENOMEM, Errno::EMFILE][call as usize % 2]);
+            machine.fail_own_call(call, [Errno::ENOMEM, Errno::EMFILE][call as usize % 2]);
             let result = stream.resize(&mut bytes, 2 * MIB + 4).map(drop);
             let is_past_the_end = machine.cancel_failure();
             assert_eq!(bytes.len(), if result.is_ok() { 2 * MIB + 4 } else { 1 });

@@ -123,9 +123,23 @@ static void cooperative() {
   EXPECT(hipLaunchCooperativeKernel((void *)rotate, 3 * most, size, arguments, lds, 0) == hipErrorCooperativeLaunchTooLarge);
 }
 
+// It lacks the barrier between its load and its store.
+__global__ void careless(int *values) {
+  auto grid = cooperative_groups::this_grid();
+  grid.sync();
+  values[grid.thread_rank()] = values[(grid.thread_rank() + blockDim.x) % grid.size()];
+}
+
+static void race() {
+  int *values;
+  void *arguments[] = {&values};
+  CALL(hipMalloc(&values, bytes) || hipMemset(values, 0, bytes));
+  CALL(hipLaunchCooperativeKernel((void *)careless, 4, 64, arguments, 0, 0) || hipDeviceSynchronize());
+}
+
 int main(int count, char **words) {
   for (int word = 1; word < count; word++) {
 #define SCENARIO(name) if (!strcmp(words[word], #name)) name(), puts("ok " #name), fflush(stdout);
-    SCENARIO(managed) SCENARIO(mapped_file) SCENARIO(overlapping) SCENARIO(pageable) SCENARIO(cooperative)
+    SCENARIO(managed) SCENARIO(mapped_file) SCENARIO(overlapping) SCENARIO(pageable) SCENARIO(cooperative) SCENARIO(race)
   }
 }

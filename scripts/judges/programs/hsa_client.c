@@ -80,10 +80,16 @@ static void run_private(const char *name) {
   for (unsigned i = 0; i < 1024; i++) EXPECT(out[i] == 2 * i + 3);
 }
 
+// As with HIP, the queue stamps its signals, and each kind of signal is used again.
 static void witness(void) {
-  hsa_barrier_and_packet_t barrier = {0};
-  CALL(hsa_amd_signal_create(1, 0, NULL, HSA_AMD_SIGNAL_AMD_GPU_ONLY, &barrier.completion_signal));
-  submit(&barrier, HSA_PACKET_TYPE_BARRIER_AND, 0);
+  hsa_signal_t signals[] = {{0}, pending()};
+  CALL(hsa_amd_profiling_set_profiler_enabled(queue, 1));
+  CALL(hsa_amd_signal_create(1, 0, NULL, HSA_AMD_SIGNAL_AMD_GPU_ONLY, &signals[0]));
+  for (int turn = 0; turn < 4; turn++) {
+    hsa_signal_store_screlease(signals[turn % 2], 1);
+    submit(&(hsa_barrier_and_packet_t){.completion_signal = signals[turn % 2]}, HSA_PACKET_TYPE_BARRIER_AND, 0);
+    await(signals[turn % 2]);
+  }
   run_private("private_small.kd");
 }
 

@@ -68,6 +68,52 @@ static void share(void) {
   EXPECT(words[0] == 42);
 }
 
+// Each process in turn waits for the other, and the last step is the child's GPU's. ROCr passes this too.
+static void share_signal(void) {
+  hsa_amd_ipc_signal_t handle;
+  hsa_signal_t signal;
+  int channel[2];
+  EXPECT(!pipe(channel));
+  pid_t child = fork();
+  start(code_path);
+  if (!child) {
+    EXPECT(read(channel[0], &handle, sizeof handle) == sizeof handle);
+    CALL(hsa_amd_ipc_signal_attach(&handle, &signal));
+    hsa_signal_subtract_screlease(signal, 1);
+    while (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_EQ, 1, UINT64_MAX, HSA_WAIT_STATE_BLOCKED) != 1) {}
+    submit(&(hsa_barrier_and_packet_t){.completion_signal = signal}, HSA_PACKET_TYPE_BARRIER_AND, 0);
+    await(signal);
+    CALL(hsa_signal_destroy(signal));
+    _exit(0);
+  }
+  CALL(hsa_amd_signal_create(3, 0, NULL, HSA_AMD_SIGNAL_IPC, &signal) || hsa_amd_ipc_signal_create(signal, &handle));
+  EXPECT(write(channel[1], &handle, sizeof handle) == sizeof handle);
+  while (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_EQ, 2, UINT64_MAX, HSA_WAIT_STATE_BLOCKED) != 2) {}
+  hsa_signal_store_screlease(signal, 1);
+  await(signal);
+  expect_success(child);
+  CALL(hsa_signal_destroy(signal));
+}
+
+// With XNACK. The pages that a range covers in part keep what they hold, and the rest can be used again.
+static void discard(void) {
+  enum { NO_REGISTER = 1, BYTES = 4 * 4096 };
+  hsa_status_t (*discard_batch)(void **, size_t *, uint32_t, uint32_t, hsa_signal_t *, hsa_signal_t) =
+      dlsym(RTLD_DEFAULT, "hsa_amd_svm_discard_batch_async");
+  unsigned *words;
+  start(code_path);
+  CALL(hsa_amd_vmem_address_reserve((void **)&words, BYTES, 0, NO_REGISTER));
+  for (int i = 0; i < BYTES / 4; i++) words[i] = 7;
+  hsa_signal_t gate = pending(), done = pending();
+  EXPECT(discard_batch((void *[]){&gate}, (size_t[]){8}, 1, 0, NULL, done) == HSA_STATUS_ERROR_INVALID_ARGUMENT);
+  CALL(discard_batch((void *[]){words + 1}, (size_t[]){BYTES - 8}, 1, 1, &gate, done));
+  EXPECT(hsa_signal_load_scacquire(done) == 1);
+  hsa_signal_store_screlease(gate, 0);
+  await(done);
+  await(launch("add.kd", GROUP, words, words + 3072, words + 1024));
+  EXPECT(words[1024] == 14);
+}
+
 static atomic_ullong fault_address;
 
 static hsa_status_t note_fault(const hsa_amd_event_t *event, void *unused) {
@@ -376,6 +422,6 @@ int main(int count, char **words) {
   SCENARIO(add) SCENARIO(agents) SCENARIO(assigned) SCENARIO(nested_locks) SCENARIO(adjacent_locks)
   SCENARIO(forgotten_lock) SCENARIO(overlapping_locks) SCENARIO(read_only_lock)
   SCENARIO(sparse_masks) SCENARIO(reused_handle) SCENARIO(freed_ring) SCENARIO(unhandled_free)
-  SCENARIO(small_queue) SCENARIO(refusals) SCENARIO(share_among_many)
+  SCENARIO(small_queue) SCENARIO(refusals) SCENARIO(share_among_many) SCENARIO(share_signal) SCENARIO(discard)
   return 1;
 }

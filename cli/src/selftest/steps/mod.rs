@@ -8,11 +8,13 @@ mod copies;
 mod driver;
 mod faults;
 mod hand_over;
+mod images;
 mod kernels;
 mod printing;
 mod queues;
 mod rings;
 mod stamps;
+mod together;
 mod values;
 
 pub use self::bench::{Bench, Limits};
@@ -67,7 +69,7 @@ impl Step {
     }
 }
 
-pub static STEPS: [Step; 36] = [
+pub static STEPS: [Step; 39] = [
     step("open", &[], driver::open),
     step("memory", &["open"], driver::memory),
     step("registered-memory", &["open"], driver::registered_memory),
@@ -86,6 +88,8 @@ pub static STEPS: [Step; 36] = [
     step("printf", &["launch"], printing::printf),
     step("hostcall", &["launch"], printing::hostcall),
     step("time-stamps", &["launch"], kernels::time_stamps),
+    step("images", &["launch"], images::layouts),
+    step("managed", &["launch"], together::managed),
     step("small-ring", &["queue"], rings::small_ring),
     step("aql-ring", &["launch", "small-ring"], rings::aql_ring),
     step("kernarg-ring", &["launch"], rings::kernarg_ring),
@@ -101,6 +105,7 @@ pub static STEPS: [Step; 36] = [
     step("caches-recycled", &["launch", "barriers"], caches::recycled).using_engine(),
     step("peers", &["launch", "barriers"], copies::peers).using_engine(),
     step("caches-peers", &["peers"], caches::peers).using_engine(),
+    step("cooperative", &["launch"], together::cooperative),
     step("busy-queues", &["launch"], queues::busy_queues),
     step("trap", &["launch"], faults::trap).faulting(),
     step("page-fault", &["launch"], faults::page_fault).faulting(),

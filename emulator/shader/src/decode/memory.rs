@@ -134,7 +134,8 @@ impl Decoder {
         let name = self.name("ds", self.field(opcode_start, 8))?;
         let on_global_data_share = self.flag(opcode_start - 1);
         if on_global_data_share {
-            let (resource, count, waits) = (self.field(0, 6), self.data_register(32, 25), name == "gws_barrier");
+            let (resource, count, waits) =
+                (self.field(0, 6), self.data_register(32, 25), name == "gws_barrier");
             let control = Control::GlobalBarrier { resource, count, waits };
             return (waits || name == "gws_init").then_some(Operation::Control(control));
         }

@@ -31,7 +31,13 @@ impl Machine<'_> {
 
     /// A wave waits by running the instruction again and again.
     #[inline(never)]
-    fn global_barrier(&mut self, wave: &mut Wave, resource: u32, count: u16, waits: bool) -> Result<(), Exception> {
+    fn global_barrier(
+        &mut self,
+        wave: &mut Wave,
+        resource: u32,
+        count: u16,
+        waits: bool,
+    ) -> Result<(), Exception> {
         let resource = resource + bits(wave.scalar(scalar::M0), 16, 6);
         let count = wave.vector(count).0[usize::from(wave.first_lane())];
         let step = match wave.awaited_opening {
@@ -40,7 +46,8 @@ impl Machine<'_> {
             None => GridStep::Initialise { others: count },
         };
         let openings = self.memory.bus.global_barrier(resource, step).map_err(|Veto| Exception::Vetoed)?;
-        wave.awaited_opening = (waits && wave.awaited_opening.is_none_or(|before| before == openings)).then_some(openings);
+        wave.awaited_opening =
+            (waits && wave.awaited_opening.is_none_or(|before| before == openings)).then_some(openings);
         if wave.awaited_opening.is_some() {
             wave.pc -= 8;
         }
@@ -56,7 +63,10 @@ impl Machine<'_> {
         }
         match control {
             // The first two are handled above, and the others by the loop over blocks.
-            Control::Branch { .. } | Control::GlobalBarrier { .. } | Control::Sleep | Control::InvalidateInstructions => {}
+            Control::Branch { .. }
+            | Control::GlobalBarrier { .. }
+            | Control::Sleep
+            | Control::InvalidateInstructions => {}
             Control::Call { link, target, offset } => {
                 let target = target.map_or(wave.pc, |target| wave.uniform(target, true));
                 wave.set(link, wave.pc, true);

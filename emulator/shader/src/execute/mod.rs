@@ -77,7 +77,9 @@ impl Machine<'_> {
                         }
                     }
                     match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
-                        Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => return Ok(TurnEnd::Slept),
+                        Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => {
+                            return Ok(TurnEnd::Slept);
+                        }
                         Some(Operation::Control(Control::InvalidateInstructions)) => {
                             fetcher.shared.invalidate()
                         }

@@ -1,9 +1,11 @@
 //! What one submission asks of a queue, in a form that any queue can take later.
 
-use kfd_sys::aql::{RawPacket, Scope};
+use kfd_sys::aql::{RawPacket, Scope, hsa_kernel_dispatch_packet_t};
 use kfd_sys::sdma::{MAX_FILL_BYTES, Rows};
 use kfd_sys::tool::{Argument, Notice, Port};
 
+use super::in_order;
+use crate::hsa::builtin::Builtin;
 use crate::hsa::signal::SignalPool;
 
 /// The most steps of a submission. It is half an AQL ring, so that the GPU can work on one half while the other is
@@ -169,5 +171,26 @@ impl Work {
             }
             self.push(command);
         }
+    }
+}
+
+impl Work {
+    /// Puts a launch ahead of its commands that readies the global barrier for so many workgroups.
+    pub fn open_barrier_first(&mut self, builtin: &Builtin, groups: u32) {
+        let offset = self.add_kernargs(size_of_val(&groups), 16);
+        self.kernargs[offset..][..size_of_val(&groups)].copy_from_slice(&(groups - 1).to_le_bytes());
+        let packet = bytemuck::must_cast(hsa_kernel_dispatch_packet_t {
+            setup: 1,
+            workgroup_size_x: 64,
+            workgroup_size_y: 1,
+            workgroup_size_z: 1,
+            grid_size_x: 64,
+            grid_size_y: 1,
+            grid_size_z: 1,
+            kernel_object: builtin.open_barrier.expect("it is built for every GPU that has that barrier"),
+            ..Default::default()
+        });
+        self.push(Command::Launch { packet: in_order(packet, Scope::Agent), offset, queue_field: None });
+        self.commands.rotate_right(1);
     }
 }

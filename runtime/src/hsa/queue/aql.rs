@@ -61,6 +61,12 @@ impl AqlQueue {
         }
 
         let (shared, doorbell) = (&owned.shared, owned.doorbell()?);
+        if setup.is_cooperative {
+            vm.driver.kfd.allocate_gws(shared.created.queue_id)?;
+            shared
+                .control
+                .store(offset_of!(amd_queue_t, hsa_queue.r#type) as u64, &[HSA_QUEUE_TYPE_COOPERATIVE]);
+        }
         let register = DOORBELL_SIGNAL + offset_of!(amd_signal_t, value) as u64;
         shared.control.atomic::<AtomicU64>(register).store(doorbell.as_ptr() as u64, Ordering::Release);
         let (write_index, read_index) =
@@ -142,7 +148,7 @@ fn plan(
         ctl_stack_size: area.control_stack_size,
         ..Default::default()
     };
-    let (scratch, has_exceptions) = (QueueScratch::new(), list.has_exceptions);
+    let (scratch, has_exceptions) = (QueueScratch::new(setup.is_cooperative), list.has_exceptions);
     let aql = Some(AqlParts { end_of_pipe, save_area, scratch, inactive, errors, has_exceptions });
     Ok(Blueprint { arguments, ring, control, aql })
 }

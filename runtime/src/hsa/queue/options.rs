@@ -2,7 +2,7 @@
 
 use kfd_sys::topology::Gpu;
 
-use crate::base::{Result, invalid};
+use crate::base::{Error, Result, invalid};
 
 /// How the GPU's scheduler ranks a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +42,19 @@ pub(crate) struct QueueSetup {
     pub profiling: bool,
     /// One bit for each compute unit, if the queue is limited to some.
     pub mask: Option<Vec<u32>>,
+    /// Whether it has the GPU's global wave sync, and scratch for every wave. A process has one such queue on a GPU.
+    pub is_cooperative: bool,
+}
+
+impl QueueSetup {
+    pub fn cooperative(gpu: &Gpu) -> Result<Self> {
+        if !gpu.has_gws {
+            return Err(Error::Unsupported(
+                "this GPU has no cooperative launches, since it is of gfx10.1 or its firmware is old; split the kernel",
+            ));
+        }
+        Ok(Self { is_cooperative: true, ..Self::default() })
+    }
 }
 
 impl QueueOptions {
@@ -65,7 +78,12 @@ impl QueueOptions {
     }
 
     pub(crate) fn check(&self, gpu: &Gpu) -> Result<QueueSetup> {
-        Ok(QueueSetup { priority: self.priority, profiling: self.profiling, mask: self.mask(gpu)? })
+        Ok(QueueSetup {
+            priority: self.priority,
+            profiling: self.profiling,
+            mask: self.mask(gpu)?,
+            is_cooperative: false,
+        })
     }
 
     fn mask(&self, gpu: &Gpu) -> Result<Option<Vec<u32>>> {

@@ -17,7 +17,11 @@ use crate::driver::{Allocation, Effort, Kind, Purpose, Vm};
 /// The share of VRAM past which a queue runs fewer waves at once instead of taking more.
 const VRAM_SHARE: u64 = 8;
 
-pub(super) struct QueueScratch(Lock<Areas>);
+pub(super) struct QueueScratch {
+    areas: Lock<Areas>,
+    /// Whether its waves wait for each other, so that running fewer at once is no way out of a shortage.
+    serves_all_waves: bool,
+}
 
 #[derive(Default)]
 struct Areas {
@@ -32,25 +36,25 @@ impl Areas {
 }
 
 impl QueueScratch {
-    pub fn new() -> Self {
-        Self(Lock::new(Rank::Scratch, Areas::default()))
+    pub fn new(serves_all_waves: bool) -> Self {
+        Self { areas: Lock::new(Rank::Scratch, Areas::default()), serves_all_waves }
     }
 
     /// The bytes for each wave that the queue has now.
     pub fn installed_wave_bytes(&self) -> u64 {
-        self.0.lock().installed.as_ref().map_or(0, |(scratch, _)| scratch.wave_bytes)
+        self.areas.lock().installed.as_ref().map_or(0, |(scratch, _)| scratch.wave_bytes)
     }
 
     /// The bytes for each wave that it has or has set aside.
     pub fn wave_bytes(&self) -> u64 {
-        self.0.lock().wave_bytes()
+        self.areas.lock().wave_bytes()
     }
 
     /// Makes sure that waves of this size can be served.
     pub fn reserve(&self, vm: &Arc<Vm>, wave_bytes: u64, effort: Effort) -> Result<(), LaunchError> {
         if wave_bytes > self.wave_bytes() {
-            let area = allocate(vm, wave_bytes, effort)?;
-            let mut areas = self.0.lock();
+            let area = allocate(vm, wave_bytes, effort, self.serves_all_waves)?;
+            let mut areas = self.areas.lock();
             if wave_bytes > areas.wave_bytes() {
                 areas.reserved = Some(area);
             }
@@ -60,14 +64,14 @@ impl QueueScratch {
 
     /// Frees what was set aside, if that is too small for these waves. No packet may be counting on it.
     pub fn make_way_for(&self, wave_bytes: u64) {
-        let _too_small = self.0.lock().reserved.take_if(|(scratch, _)| scratch.wave_bytes < wave_bytes);
+        let _too_small = self.areas.lock().reserved.take_if(|(scratch, _)| scratch.wave_bytes < wave_bytes);
     }
 
     /// Puts what was reserved in the descriptor of a stalled queue, and frees what it replaces.
     pub fn install(&self, vm: &Vm, control: &Allocation) {
         const FIELDS: std::ops::Range<usize> =
             offset_of!(amd_queue_t, compute_tmpring_size)..offset_of!(amd_queue_t, queue_properties);
-        let mut areas = self.0.lock();
+        let mut areas = self.areas.lock();
         let Some((scratch, memory)) = areas.reserved.take() else { return };
         let mut descriptor = amd_queue_t::default();
         scratch.describe(&vm.gpu, memory.address(), &mut descriptor);
@@ -76,7 +80,7 @@ impl QueueScratch {
     }
 
     pub fn leak(&self) {
-        self.0.lock().installed.iter().for_each(|(_, memory)| memory.leak());
+        self.areas.lock().installed.iter().for_each(|(_, memory)| memory.leak());
     }
 }
 
@@ -89,13 +93,19 @@ pub(crate) fn check_wave_scratch(wave_bytes: u64) -> Result<(), LaunchError> {
 }
 
 /// Room for as many waves as memory allows.
-fn allocate(vm: &Arc<Vm>, wave_bytes: u64, effort: Effort) -> Result<(Scratch, Allocation), LaunchError> {
+fn allocate(
+    vm: &Arc<Vm>,
+    wave_bytes: u64,
+    effort: Effort,
+    serves_all_waves: bool,
+) -> Result<(Scratch, Allocation), LaunchError> {
     check_wave_scratch(wave_bytes)?;
     // A workgroup runs on one shader engine, and later launches may have the largest.
     let fewest = 1024 / vm.gpu.wave_size;
     let mut scratch = Scratch::full_occupancy(&vm.gpu, wave_bytes);
     loop {
-        let (size, can_shrink) = (scratch.size(&vm.gpu), scratch.waves_per_engine > fewest);
+        let (size, can_shrink) =
+            (scratch.size(&vm.gpu), !serves_all_waves && scratch.waves_per_engine > fewest);
         if !can_shrink || size <= vm.vram_size / VRAM_SHARE {
             // Running fewer waves is better than waiting for somebody else's kernel.
             let effort = if can_shrink { effort.min(Effort::Queues) } else { effort };

@@ -11,7 +11,7 @@ use kfd_sys::firmware::{AMD_QUEUE_PROPERTIES_ENABLE_PROFILING, amd_queue_t};
 use kfd_sys::ioctl::KFD_MAX_QUEUE_PERCENTAGE;
 use kfd_sys::scratch::wave_bytes;
 
-use super::{AqlQueue, HardwareQueue, Packet, Priority, QueueOptions};
+use super::{AqlQueue, HardwareQueue, Packet, Priority, QueueOptions, QueueSetup};
 use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, Fault, LeakInChild, Result, invalid};
 use crate::hsa::gpu::Context;
@@ -43,12 +43,12 @@ impl SharedQueue {
 }
 
 impl Queue {
-    pub(crate) fn new(context: &Arc<Context>, packets: u32, options: &QueueOptions) -> Result<Self> {
+    pub(crate) fn new(context: &Arc<Context>, packets: u32, setup: &QueueSetup) -> Result<Self> {
         if !packets.is_power_of_two() || !SIZES.contains(&packets) {
             return Err(invalid!("a queue cannot have {packets} packets; use a power of two in {SIZES:?}"));
         }
-        let (setup, counted) = (options.check(&context.vm.gpu)?, OwnQueue::admit(&context.station)?);
-        let queue = AqlQueue::new(&context.vm, &context.core.queues, packets, &setup)?;
+        let counted = OwnQueue::admit(&context.station, setup.is_cooperative)?;
+        let queue = AqlQueue::new(&context.vm, &context.core.queues, packets, setup)?;
         context.vm.open_doorbells_to_kernels();
         let destroy = |inner: SharedQueue| {
             inner.queue.owned.shared.destroy();

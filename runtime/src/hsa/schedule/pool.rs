@@ -9,6 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use kfd_sys::{CallError, Errno};
+
 use super::agenda::{Agenda, Loan};
 use super::{LAZY_LOOK, Needs, Schedule, Station, Timeline};
 use crate::base::Error;
@@ -26,12 +28,15 @@ const SDMA_RETRY: Duration = Duration::from_secs(1);
 const TRIM_PERIOD: Duration = Duration::from_millis(250);
 
 /// The kinds of waiter. Each has a line of its own, so that none stands behind one with a weaker claim.
-const LINES: [Line; 4] = [
+const LINES: [Line; 5] = [
     Line { is_brief: false, is_patient: false },
     Line { is_brief: false, is_patient: true },
     Line { is_brief: true, is_patient: false },
     Line { is_brief: true, is_patient: true },
+    Line { is_brief: false, is_patient: false },
 ];
+/// The line for the one cooperative channel.
+const COOPERATIVE_LINE: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Line {
@@ -45,6 +50,8 @@ pub(super) struct Pool {
     pub borrowers: Vec<u64>,
     /// The places of all channels, those being made too, and whether each is on a copy engine.
     places: Vec<Option<bool>>,
+    /// The place of the one channel that has the global wave sync.
+    cooperative_place: Option<usize>,
     /// The timelines that wait for a queue, and since when, in one line for each of [`LINES`].
     waiting: [VecDeque<(u64, Instant)>; LINES.len()],
     /// When one of them last got a queue that was not made for it.
@@ -83,7 +90,9 @@ fn serves(kind: &ChannelKind, needs: &Needs, is_sdma: bool) -> bool {
         ChannelKind::Sdma => is_sdma,
         ChannelKind::Aql(setup) => {
             let wanted = &needs.setup;
-            !is_sdma && (setup.priority, &setup.mask) == (wanted.priority, &wanted.mask)
+            !is_sdma
+                && (setup.priority, &setup.mask, setup.is_cooperative)
+                    == (wanted.priority, &wanted.mask, wanted.is_cooperative)
         }
     }
 }
@@ -96,6 +105,7 @@ impl Pool {
             free: Vec::new(),
             borrowers: Vec::new(),
             places: vec![None; station.materials.tables.len()],
+            cooperative_place: None,
             waiting: Default::default(),
             last_turn: now,
             retry_times: [now; 2],
@@ -130,6 +140,9 @@ impl Pool {
     /// Takes a place for a channel that is about to be made.
     pub fn take_place(&mut self, kind: &ChannelKind) -> Option<usize> {
         let place = self.places.iter().position(Option::is_none)?;
+        if matches!(kind, ChannelKind::Aql(setup) if setup.is_cooperative) {
+            self.cooperative_place.is_none().then(|| self.cooperative_place = Some(place))?;
+        }
         self.places[place] = Some(*kind == ChannelKind::Sdma);
         Some(place)
     }
@@ -138,7 +151,12 @@ impl Pool {
     pub fn refused(&mut self, place: usize, error: Error) -> Option<Error> {
         tracing::debug!(%error, "no further queue");
         let is_sdma = self.places[place].take() == Some(true);
-        if !is_sdma && self.count(false) == 0 && !matches!(error, Error::TooManyQueues { .. }) {
+        // No other channel can stand in for a cooperative one. Its wave sync may be with a queue that is yet to go.
+        let is_needed =
+            self.cooperative_place.take_if(|own| *own == place).is_some() || self.count(false) == 0;
+        let may_pass =
+            matches!(error, Error::TooManyQueues { .. } | Error::Call(CallError { errno: Errno::EBUSY, .. }));
+        if !is_sdma && is_needed && !may_pass {
             return Some(error);
         }
         self.retry_times[usize::from(is_sdma)] = Instant::now() + if is_sdma { SDMA_RETRY } else { PATIENCE };
@@ -165,8 +183,9 @@ impl Schedule {
         let engines = [(true, needs.prefers_sdma && timeline.station.has_sdma), (false, may_use_aql)];
         for (is_sdma, _) in engines.into_iter().filter(|(_, may_use)| *may_use) {
             let pool = &self.pools[gpu];
-            let may_make =
-                claim > Claim::Existing && Instant::now() >= pool.retry_times[usize::from(is_sdma)];
+            let may_make = claim > Claim::Existing
+                && Instant::now() >= pool.retry_times[usize::from(is_sdma)]
+                && !(needs.setup.is_cooperative && pool.cooperative_place.is_some());
             let is_full =
                 pool.count(is_sdma) >= if is_sdma { MOST_SDMA_CHANNELS } else { pool.hardware_queues() };
             // Streams that take turns would otherwise take one queue from each other at every launch.
@@ -268,6 +287,7 @@ impl Schedule {
     /// Has a channel destroyed once the lock is released.
     pub(super) fn discard(&mut self, gpu: usize, channel: Box<Channel>) {
         self.pools[gpu].places[channel.place] = None;
+        self.pools[gpu].cooperative_place.take_if(|place| *place == channel.place);
         self.discarded.push(channel);
     }
 
@@ -275,6 +295,10 @@ impl Schedule {
     /// latency, but is not worth making other work wait for a queue.
     pub(super) fn may_wait_on_queue(&mut self, agenda: &mut Agenda) -> bool {
         let (timeline, pool) = (&agenda.timeline, &self.pools[agenda.timeline.station.index]);
+        // Other streams' cooperative launches would have to wait too.
+        if timeline.needs.setup.is_cooperative {
+            return false;
+        }
         if agenda.loan.as_ref().is_some_and(|loan| loan.kind == ChannelKind::Sdma || !timeline.is_idle()) {
             return true;
         }
@@ -303,7 +327,11 @@ impl Schedule {
         let is_brief = agenda.backlog.front().is_some_and(|next| next.work.is_brief());
         let is_urgent = needs.is_urgent || needs.setup.priority == Priority::High;
         let is_patient = !is_urgent && (is_brief || is_pipelined.load(Ordering::Relaxed));
-        let line = 2 * usize::from(is_brief) + usize::from(is_patient);
+        let line = if needs.setup.is_cooperative {
+            COOPERATIVE_LINE
+        } else {
+            2 * usize::from(is_brief) + usize::from(is_patient)
+        };
         self.pools[station.index].waiting[line].push_back((*id, Instant::now()));
     }
 
@@ -328,6 +356,10 @@ impl Schedule {
                     return true;
                 }
                 Offer::Make(kind) => _ = self.pools[gpu].wish.get_or_insert(Wish { timeline, kind }),
+                // The cooperative channel's borrower has one launch and adds no more.
+                Offer::Nothing if line == COOPERATIVE_LINE && self.pools[gpu].cooperative_place.is_some() => {
+                    self.ask_back(gpu, false)
+                }
                 Offer::Nothing => self.ask_back(gpu, is_overdue),
             }
         }

@@ -33,7 +33,7 @@ pub(crate) struct Timeline {
     /// Its channel, while its producer may write straight into that.
     pub channel: Handoff<Channel>,
     pub station: Arc<Station>,
-    pub(super) needs: Needs,
+    pub needs: Needs,
     /// The place of the channel that it has or last had.
     pub(super) place: AtomicUsize,
     /// The first submission whose aftermath on the host is not over.

@@ -4,6 +4,7 @@ mod handlers;
 mod owned;
 mod pool;
 mod raw;
+mod shared;
 
 pub use self::handlers::Handlers;
 pub use self::owned::Signal;

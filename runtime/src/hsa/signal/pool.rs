@@ -1,8 +1,10 @@
 //! The 64 bytes of each signal, which GPUs and the host share.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
@@ -58,6 +60,10 @@ struct Stock {
     /// By address.
     ranges: Vec<Range<u64>>,
     memory: Vec<Allocation>,
+    /// The pages of the signals that processes share, by address.
+    shared: BTreeMap<u64, Arc<Allocation>>,
+    /// Those of destroyed ones. They stay readable, since whoever changes a signal looks at it again afterwards.
+    vacant: Vec<Allocation>,
 }
 
 impl Stock {
@@ -142,7 +148,37 @@ impl SignalPool {
     }
 
     pub(super) fn contains(&self, address: u64) -> bool {
-        self.stock.lock().contains(address)
+        let stock = self.stock.lock();
+        stock.contains(address) || stock.shared.contains_key(&address)
+    }
+
+    pub(super) fn take_vacant_page(&self) -> Option<Allocation> {
+        self.stock.lock().vacant.pop()
+    }
+
+    pub(super) fn add_shared(&self, page: Allocation) {
+        self.stock.lock().shared.insert(page.address(), Arc::new(page));
+    }
+
+    pub(super) fn export_shared(&self, address: u64) -> Option<Result<OwnedFd>> {
+        let page = self.stock.lock().shared.get(&address).cloned();
+        page.map(|page| page.export())
+    }
+
+    /// Gives up this process's share of a signal, and says whether it had one.
+    #[cold]
+    pub(super) fn remove_shared(&self, address: u64) -> bool {
+        let Some(mut page) = self.stock.lock().shared.remove(&address) else { return false };
+        let vacant = loop {
+            match Arc::try_unwrap(page) {
+                Ok(page) => break page.vacate(),
+                // Another thread is exporting it.
+                Err(busy) => page = busy,
+            }
+            std::thread::yield_now();
+        };
+        self.stock.lock().vacant.extend(vacant);
+        true
     }
 
     #[cold]

@@ -19,11 +19,13 @@ use crate::wait::{Monitor, spin};
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// It was made by [`Signals::create`], and has not been destroyed.
-const NAMED: u32 = 1;
-const POLLED: u32 = 2;
+pub(super) const NAMED: u32 = 1;
+pub(super) const POLLED: u32 = 2;
 const ABANDONED: u32 = 4;
+/// Other processes may have it, and so its state too.
+pub(super) const SHARED: u32 = 8;
 /// The bits from here on say how many signals had been taken when it was made.
-const BIRTH_SHIFT: u32 = 3;
+const BIRTH_SHIFT: u32 = 4;
 
 /// What a wait on a signal waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,7 @@ pub struct Signals(LeakInChild<Arc<Context>>);
 /// of the memory that GPUs use.
 #[derive(Clone, Copy)]
 pub struct RawSignal<'a> {
-    fields: &'a SignalFields,
+    pub(super) fields: &'a SignalFields,
     signals: &'a Signals,
 }
 
@@ -138,7 +140,8 @@ impl Signals {
             let birth = signal.fields.state.load(Ordering::Acquire) >> BIRTH_SHIFT;
             (taken.wrapping_sub(birth) << BIRTH_SHIFT).cast_signed() >= 0
         };
-        self.get(handle).filter(|signal| taken.is_none_or(|taken| is_no_younger(signal, taken)))
+        self.get(handle)
+            .filter(|signal| signal.has(SHARED) || taken.is_none_or(|taken| is_no_younger(signal, taken)))
     }
 
     /// Hands a signal's memory to a later one, and says whether the handle was a signal's.
@@ -167,7 +170,7 @@ impl Signals {
         if is_destroyed {
             signal().announce();
         }
-        is_destroyed
+        is_destroyed || context.core.signals.remove_shared(handle)
     }
 
     /// Blocks until one of the signals meets its condition, and returns its position and value. It returns

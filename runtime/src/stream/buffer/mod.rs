@@ -4,6 +4,7 @@ mod backing;
 mod dmabuf;
 mod foreign;
 mod growable;
+mod managed;
 mod parts;
 mod pinned;
 mod resource;
@@ -16,7 +17,9 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 pub use self::growable::{Growable, InPlace};
+pub use self::managed::{Managed, Migrating};
 pub use self::parts::{CastError, FixedPlace};
+pub use self::pinned::HostVisible;
 pub(crate) use self::resource::{Exposure, Lease, OwnedRegion, Region};
 use self::usage::Usage;
 pub(crate) use self::view::resolve;

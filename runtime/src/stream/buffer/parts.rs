@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use super::view::resolve;
-use super::{Buffer, OnDevice, OnHost, byte_size};
+use super::{Buffer, Migrating, OnDevice, OnHost, byte_size};
 use crate::base::{Error, Result};
 
 /// The place of a [`Buffer`] that does not grow, and so can be split or cast.
@@ -20,6 +20,7 @@ pub(super) mod sealed {
 
 impl sealed::Place for OnDevice {}
 impl sealed::Place for OnHost {}
+impl sealed::Place for Migrating {}
 
 /// Why [`Buffer::into_cast`] failed, with the buffer. It converts into an [`Error`].
 #[derive(thiserror::Error)]

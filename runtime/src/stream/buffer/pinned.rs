@@ -6,32 +6,20 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use kfd_sys::PAGE_SIZE;
 
-use super::{Access, Lease, Pinned, byte_size};
+use super::parts::sealed;
+use super::{Access, Buffer, Lease, Migrating, OnHost, Pinned, byte_size};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind};
 use crate::hsa::heap::{Block, MemoryKind};
 use crate::stream::DeviceContext;
 
-impl<T: Pod + Send> Pinned<T> {
-    /// Maps a vector that has elements where it is.
-    pub(crate) fn register(context: &Arc<DeviceContext>, mut elements: Vec<T>) -> Result<Self> {
-        let (host_address, len) = (elements.as_mut_ptr() as u64, elements.len());
-        // SAFETY: the allocation gets the vector, which it keeps until no GPU maps that. Any bits are a valid `T`.
-        let allocation =
-            unsafe { Allocation::over(&context.vm, Kind::SharedHost, host_address, byte_size::<T>(len)) }?;
-        *allocation.owner.lock() = Some(Box::new(elements));
-        let block = Block::foreign(allocation).narrowed(host_address % PAGE_SIZE, byte_size::<T>(len));
-        let memory = context.heap(MemoryKind::PINNED).adopt(block);
-        Ok(Self { host_address, ..Self::new(Lease::new(context, memory), len) })
-    }
-}
+/// The places whose buffers the host can view: those of [`Pinned`] and [`Managed`](super::Managed) ones.
+pub trait HostVisible: sealed::Place {}
 
-impl<T: Pod> Pinned<T> {
-    /// A buffer that holds whatever an earlier one left.
-    pub(crate) fn stale(context: &Arc<DeviceContext>, len: usize) -> Result<Self> {
-        Ok(Self::new(Lease::allocate::<T>(context, MemoryKind::PINNED, len, None)?, len))
-    }
+impl HostVisible for OnHost {}
+impl HostVisible for Migrating {}
 
+impl<T: Pod, Place: HostVisible> Buffer<T, Place> {
     /// The elements, once all submitted work that writes them has finished. It fails if that work did.
     ///
     /// Nothing can write them while the slice lives:
@@ -54,6 +42,27 @@ impl<T: Pod> Pinned<T> {
         self.lease.get()?.wait(Access::ReadWrite)?;
         // SAFETY: as in `read`; no GPU work uses them now, and `&mut self` excludes other views.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.host_address as *mut T, self.len) })
+    }
+}
+
+impl<T: Pod + Send> Pinned<T> {
+    /// Maps a vector that has elements where it is.
+    pub(crate) fn register(context: &Arc<DeviceContext>, mut elements: Vec<T>) -> Result<Self> {
+        let (host_address, len) = (elements.as_mut_ptr() as u64, elements.len());
+        // SAFETY: the allocation gets the vector, which it keeps until no GPU maps that. Any bits are a valid `T`.
+        let allocation =
+            unsafe { Allocation::over(&context.vm, Kind::SharedHost, host_address, byte_size::<T>(len)) }?;
+        *allocation.owner.lock() = Some(Box::new(elements));
+        let block = Block::foreign(allocation).narrowed(host_address % PAGE_SIZE, byte_size::<T>(len));
+        let memory = context.heap(MemoryKind::PINNED).adopt(block);
+        Ok(Self { host_address, ..Self::new(Lease::new(context, memory), len) })
+    }
+}
+
+impl<T: Pod> Pinned<T> {
+    /// A buffer that holds whatever an earlier one left.
+    pub(crate) fn stale(context: &Arc<DeviceContext>, len: usize) -> Result<Self> {
+        Ok(Self::new(Lease::allocate::<T>(context, MemoryKind::PINNED, len, None)?, len))
     }
 
     /// Waits for all the work that uses it, submitting any open batch, and gives back the vector that was

@@ -80,6 +80,7 @@ impl Graph {
 
     /// Adds a launch, and checks it. [`TypedKernel::bind`](crate::TypedKernel::bind) makes `args` of a tuple.
     pub fn push(&mut self, kernel: &Kernel, grid: Grid, args: Args) -> Result<Node> {
+        kernel.check_independent(&grid)?;
         kernel.check(&kernel.code().get()?.context.vm, &grid, &args)?;
         self.add([Step::Launch(Launch { kernel: kernel.clone(), grid, args, is_changed: false })]);
         Ok(Node { graph: self.id, index: self.steps.len() - 1 })

@@ -57,6 +57,7 @@ pub struct Grid {
     pub(crate) dimensions: u16,
     pub(crate) has_partial_group: bool,
     is_empty: bool,
+    pub(crate) is_cooperative: bool,
     /// The work-items of a whole group.
     pub(crate) group_items: u64,
     pub(crate) dynamic_lds: u32,
@@ -96,6 +97,7 @@ impl Grid {
             is_empty: false,
             group_items: 1,
             dynamic_lds: 0,
+            is_cooperative: false,
             stack: None,
             offset: [0; 3],
         };
@@ -131,6 +133,20 @@ impl Grid {
     #[inline]
     pub fn lds(self, bytes: u32) -> Self {
         Self { dynamic_lds: bytes, ..self }
+    }
+
+    /// Has all workgroups run at once, so that they can wait for each other, as with HIP's `grid.sync()`. There may be
+    /// [`Kernel::resident_groups`](crate::Kernel::resident_groups) of them.
+    ///
+    /// Such launches take turns at one queue of their GPU, whatever their streams' priorities. Graphs have none.
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self { is_cooperative: true, ..self }
+    }
+
+    pub(crate) fn group_count(&self) -> u64 {
+        let counts = self.items.iter().zip(self.group).map(|(items, size)| items.div_ceil(size.into()));
+        counts.fold(1, |product, count| product.saturating_mul(count.into()))
     }
 
     /// Gives each work-item this many bytes of stack beyond what the compiler could count, if the kernel

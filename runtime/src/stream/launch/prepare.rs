@@ -5,6 +5,7 @@ use std::sync::Arc;
 use aqlrt_loader::{HiddenArguments, KernargLayout, Parameter};
 use kfd_sys::aql::{HSA_PACKET_TYPE_KERNEL_DISPATCH, RawPacket, hsa_kernel_dispatch_packet_t};
 use kfd_sys::scratch::wave_bytes;
+use kfd_sys::topology::Gpu;
 
 use super::{Args, Grid, Payload, Value};
 use crate::base::{Error, LaunchError, Result, invalid};
@@ -24,7 +25,7 @@ pub(crate) struct Checked<'a, A> {
     grid: &'a Grid,
     /// LDS holds the kernel's own variables, then the grid's dynamic part, then the LDS arguments.
     static_lds: u32,
-    lds: u32,
+    pub lds: u32,
     private: u32,
     pub wave_scratch: u64,
 }
@@ -80,11 +81,7 @@ impl Kernel {
             return refuse(LaunchError::Lds { needed: lds, fixed: static_lds, limit: vm.gpu.lds_bytes });
         }
 
-        let mut private = info.private_size();
-        if info.uses_dynamic_stack() {
-            private = private.saturating_add(grid.stack.unwrap_or(DEFAULT_STACK));
-        }
-        let wave_scratch = if private == 0 { 0 } else { wave_bytes(vm.gpu.gfx, private, info.wave_size()) };
+        let (private, wave_scratch) = self.scratch_of(&vm.gpu, grid);
         Ok(Checked {
             kernel: self,
             layout,
@@ -95,6 +92,25 @@ impl Kernel {
             private,
             wave_scratch,
         })
+    }
+
+    /// The bytes of scratch for each work-item, and for each wave.
+    #[inline(always)]
+    pub(crate) fn scratch_of(&self, gpu: &Gpu, grid: &Grid) -> (u32, u64) {
+        let (info, mut private) = (self.info(), self.info().private_size());
+        if info.uses_dynamic_stack() {
+            private = private.saturating_add(grid.stack.unwrap_or(DEFAULT_STACK));
+        }
+        (private, if private == 0 { 0 } else { wave_bytes(gpu.gfx, private, info.wave_size()) })
+    }
+
+    /// Refuses a launch that is cooperative or ought to be, for a caller who can make none.
+    pub(crate) fn check_independent(&self, grid: &Grid) -> Result<()> {
+        match (grid.is_cooperative, self.waits_for_grid()) {
+            (true, _) => Err(self.refuse(LaunchError::CooperativeElsewhere)),
+            (false, true) => Err(self.refuse(LaunchError::NotCooperative)),
+            (false, false) => Ok(()),
+        }
     }
 
     /// Visits all the memory that a launch uses. It counts as reading its code, though it may write the variables.
@@ -189,6 +205,7 @@ impl Queue {
         offset: usize,
     ) -> Result<Packet> {
         let queue = self.hardware()?;
+        kernel.check_independent(&grid)?;
         let launch = kernel.check(&queue.vm, &grid, args)?;
         if grid.is_empty() {
             return Err(invalid!("{}: no packet has an empty grid; submit nothing", kernel.display_name()));

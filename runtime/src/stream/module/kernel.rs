@@ -29,6 +29,7 @@ struct Launchable {
     printf: Option<Arc<Printer>>,
     queue_field: Option<usize>,
     is_plain: bool,
+    waits_for_grid: bool,
     declarations: OnceLock<Vec<Declaration>>,
     module: Module,
 }
@@ -39,8 +40,10 @@ impl Kernel {
         let context = &loaded.code.peek().context;
         let vm = &context.vm;
         let (pointers, printf) = services::provide(context, info, loaded.version)?;
+        let waits_for_grid = services::waits_for_grid(info, loaded.version);
         Ok(Self(Arc::new(Launchable {
-            is_plain: printf.is_none() && info.kernarg().size() <= MAX_KERNARGS,
+            waits_for_grid,
+            is_plain: printf.is_none() && !waits_for_grid && info.kernarg().size() <= MAX_KERNARGS,
             queue_field: hidden_offset(info, "hidden_queue_ptr"),
             info: info.clone(),
             vm: Arc::clone(vm),
@@ -125,6 +128,11 @@ impl Kernel {
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.0.is_plain
+    }
+
+    /// Whether its metadata says that it needs a cooperative launch.
+    pub(crate) fn waits_for_grid(&self) -> bool {
+        self.0.waits_for_grid
     }
 
     /// Where its kernargs have the address of their queue, if they do.

@@ -57,6 +57,15 @@ pub(super) fn hidden_offset(kernel: &Kernel, name: &str) -> Option<usize> {
         .map(|each| each.offset())
 }
 
+fn is_wholesale(listed: Listed, version: u32) -> bool {
+    version < 5 || listed.contains(Listed::HOSTCALL | Listed::MULTIGRID_SYNC | Listed::HEAP)
+}
+
+pub(super) fn waits_for_grid(kernel: &Kernel, version: u32) -> bool {
+    let listed = kernel.kernarg().services();
+    listed.contains(Listed::MULTIGRID_SYNC) && !is_wholesale(listed, version)
+}
+
 /// The service pointers of a kernel, and its printer if it prints through a buffer.
 ///
 /// A compiler lists a pointer unless it can prove it unused. So a kernel that lists only some is refused if
@@ -68,8 +77,7 @@ pub(super) fn provide(
     version: u32,
 ) -> Result<(HiddenArguments, Option<Arc<Printer>>)> {
     let (vm, listed) = (&context.vm, kernel.kernarg().services());
-    let is_wholesale =
-        version < 5 || listed.contains(Listed::HOSTCALL | Listed::MULTIGRID_SYNC | Listed::HEAP);
+    let is_wholesale = is_wholesale(listed, version);
     let tripwire = |name| vm.driver.table.tripwire(&vm.driver.kfd, Tripwire::Service(name));
     let missing = |service, name| match listed.contains(service) {
         false => Ok(0),
@@ -79,7 +87,11 @@ pub(super) fn provide(
         }
     };
     let mut pointers = HiddenArguments {
-        multigrid_sync: missing(Listed::MULTIGRID_SYNC, "grid-wide synchronisation (a cooperative launch)")?,
+        // A cooperative launch puts its record in place of this.
+        multigrid_sync: match listed.contains(Listed::MULTIGRID_SYNC) {
+            true => tripwire("grid-wide synchronisation (a cooperative launch)")?,
+            false => 0,
+        },
         default_queue: missing(Listed::DEFAULT_QUEUE, "device-side enqueue")?,
         completion_action: missing(Listed::COMPLETION_ACTION, "device-side enqueue")?,
         ..Default::default()

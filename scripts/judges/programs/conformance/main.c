@@ -8,6 +8,7 @@
 #include "recent.h"
 #include "signals.h"
 #include "system.h"
+#include "together.h"
 #include "virtual.h"
 
 int main(int count, char **words) {
@@ -40,6 +41,7 @@ int main(int count, char **words) {
   check_dmabuf();
   check_virtual_memory();
   check_code(words[2], words[3]);
+  check_together();
   check_recent();
 
   about("after hsa_shut_down");

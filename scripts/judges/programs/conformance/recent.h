@@ -1,4 +1,5 @@
 // What ROCr has gained since 6.3.3. The functions are looked up by name, and what a library lacks is left out.
+#pragma once
 #include <errno.h>
 #include <sys/mman.h>
 

@@ -176,7 +176,6 @@ static void check_queues(void) {
   SHOW(CREATE(gpus[0], 64, 0, 1 << 20, &made));
   SHOW(CREATE(cpu, 64, 0, 0, &made));
   SHOW(CREATE(NO(agent), 64, 0, 0, &made));
-  REFUSED(INVALID_QUEUE_CREATION, CREATE(gpus[0], 64, HSA_QUEUE_TYPE_COOPERATIVE, 0, &made));
   MUST(!CREATE(gpus[0], 128, HSA_QUEUE_TYPE_SINGLE, 64, &made));
   show_queue(made);
   SHOW(((amd_signal_t *)made->doorbell_signal.handle)->kind);
