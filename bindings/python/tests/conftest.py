@@ -39,6 +39,7 @@ class Stall:
 def stall(gpu: aqlrt.Device, module: aqlrt.Module, stream: aqlrt.Stream) -> Iterator[Stall]:
     other, raise_flag = gpu.stream(), module.kernel("raise")
     flag = other.zeros(1, np.int32)
+    other.fence().wait()
     fence = stream.launch(module.kernel("await"), ONE, flag)
     stall = Stall(fence, lambda: other.launch(raise_flag, ONE, flag.address))
     yield stall
