@@ -1,11 +1,13 @@
 """What every judge gets: the options, the built binaries, and third-party tools installed on demand."""
 
+import fcntl
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +24,7 @@ class Failure(Exception):
 
 
 class Lacking(Failure):
-    """A judge has nothing to check as it was started. It fails only if it was asked for by name."""
+    """A judge has nothing to check on the GPUs that --target chose."""
 
 
 def expect(condition: object, message: str) -> None:
@@ -61,17 +63,28 @@ def run(
     return result
 
 
+@contextmanager
+def exclusively(name: str) -> Iterator[None]:
+    """Keeps judges that run side by side from installing the same thing at once."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name: str, build: Callable[[Path], object]) -> Path:
     """A folder in the cache that `build` fills the first time."""
     folder, stamp = CACHE / name, CACHE / f"{name}.done"
-    if not stamp.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        build(folder)
-        stamp.touch()
+    with exclusively(name):
+        if not stamp.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            stamp.touch()
     return folder
 
 
+@exclusively("apt")
 def apt(*packages: str) -> None:
     """Installs Debian packages on this machine, unless they are there."""
     status = run("dpkg-query", "-W", "-f=${db:Status-Abbrev}\n", *packages, check=False)
@@ -94,7 +107,8 @@ def conda(name: str, *specs: str, dependencies: bool = True) -> Path:
 
     def create(folder: Path) -> None:
         flags = [] if dependencies else ["--no-deps"]
-        run("micromamba", "create", "-yq", "-p", folder / "env", "-c", "conda-forge", *flags, *specs)
+        with exclusively("micromamba"):
+            run("micromamba", "create", "-yq", "-p", folder / "env", "-c", "conda-forge", *flags, *specs)
 
     return cached(name, create) / "env"
 
@@ -118,9 +132,10 @@ def debian(suite: str, *packages: str, dependencies: bool = False) -> Path:
             (state / part).mkdir(parents=True)
         (state / "status").touch()
         find_mirror = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
-        if not run(*find_mirror).stdout:
-            run("apt-get", "update")
-        mirror = run(*find_mirror).stdout.split()[0]
+        with exclusively("apt"):
+            if not run(*find_mirror).stdout:
+                run("apt-get", "update")
+            mirror = run(*find_mirror).stdout.split()[0]
         keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
         # Experimental is not a whole suite: its packages depend on sid's.
         suites = [suite, "sid"] if suite == "experimental" else [suite]

@@ -32,7 +32,6 @@ def write_hipcc(root: Path, stack: Stack) -> None:
 
 def install(context: Context) -> tuple[list[Argument], dict[str, str]]:
     """The command for a Python that has CuPy, and its environment."""
-    stacks.require_long(context)
     python = virtual_environment("cupy-14.2.0", "cupy-rocm-7-0==14.2.0") / "python"
     packages = ["librocfft0", "librocthrust-dev", "libhipcub-dev", "librocprim-dev"]
     stack, stand_ins = stacks.rocm7().plus(debian("experimental", *packages)), context.work / "rocm"

@@ -63,7 +63,6 @@ def check_target(context: Context, target: str) -> None:
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     for target in context.targets:
         check_target(context, target)
     check(context, APU, [build(context, "gfx1151", "hip_features"), "-"], ["integrated", "kinds"])

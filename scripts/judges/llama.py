@@ -89,7 +89,6 @@ def check_operations(context: Context, stack: Stack, target: str, hsa: str) -> N
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     targets = stacks.chosen(context, TARGETS)
     stack = Stack(
         (debian("sid", "llama.cpp-tests", "libllama-dev", "libggml0-backend-hip", dependencies=True),)

@@ -17,7 +17,6 @@ def install() -> OpenCl:
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     client = install()
     check_clinfo(context, client, ",".join(context.targets))
     differing = sum(check_piglit(context, client, target) for target in context.targets)

@@ -22,7 +22,6 @@ def protocol(target: str, transport: str) -> dict[str, str]:
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     stack = stacks.rocm7().plus(debian("experimental", "librccl1", "librccl-dev"))
     command = stack.command(stack.build(context, APPLICATIONS / "all_reduce.cpp", "rccl", "amdhip64"))
     for target in context.targets:

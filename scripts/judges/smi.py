@@ -9,7 +9,6 @@ from .context import Context, expect
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     stack, machine = stacks.rocm7(), ",".join(context.targets)
     gpus = json.loads(emulated(context, machine, context.aqlrt, "info", "--json").stdout)["gpus"]
     expected = [(gpu["pci_address"], gpu["device_id"], gpu["uuid"]) for gpu in gpus]

@@ -9,7 +9,6 @@ SCENARIOS = ["multiply_vector", "transpose", "square", "solve"]
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     stack = stacks.rocm7().plus(debian("experimental", "librocsparse1", "librocsparse-dev"))
     command = stack.command(stack.build(context, APPLICATIONS / "sparse.cpp", "rocsparse", "amdhip64"))
     for target in context.targets:

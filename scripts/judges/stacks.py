@@ -74,11 +74,6 @@ class Stack:
         return program
 
 
-def require_long(context: Context) -> None:
-    if not context.long:
-        raise Lacking("its packages cannot be pinned; add --long")
-
-
 def rocm7() -> Stack:
     """HIP with its headers, OpenCL, rocm-smi and ROCr."""
     packages = ["libamdhip64-dev", "rocm-opencl-icd", "rocm-device-libs-22", "rocm-smi", "libroctx64-4"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import context as tools
-from .context import ROOT, Context, Lacking, expect
+from .context import Context, expect
 
 
 class Gpu(NamedTuple):
@@ -46,9 +46,8 @@ CAPTURES = {
 
 
 def run(context: Context) -> None:
-    captures = Path(os.environ.get("AQLRT_TOPOLOGIES", ROOT.parent / "shared/data/topology"))
-    if not captures.is_dir() and "AQLRT_TOPOLOGIES" not in os.environ:
-        raise Lacking("set AQLRT_TOPOLOGIES to the folder of the captures")
+    expect("AQLRT_TOPOLOGIES" in os.environ, "set AQLRT_TOPOLOGIES to the folder of the captures")
+    captures = Path(os.environ["AQLRT_TOPOLOGIES"])
     for name, (cpus, whole, gpus) in CAPTURES.items():
         folder = captures / name
         if not folder.exists():

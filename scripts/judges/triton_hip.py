@@ -10,7 +10,6 @@ TARGETS = ("gfx90a", "gfx942", "gfx1100", "gfx1201")
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     stack, targets = stacks.rocm7(), stacks.chosen(context, TARGETS)
     python = virtual_environment("triton-3.9.0", "triton==3.9.0", "numpy") / "python"
     command = stack.command(python, APPLICATIONS / "triton_launches.py")

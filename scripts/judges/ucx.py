@@ -14,7 +14,6 @@ LENGTHS = 4
 
 
 def run(context: Context) -> None:
-    stacks.require_long(context)
     root = debian("sid", "libucx0", "libucx-dev", dependencies=True)
     stack = stacks.rocm7().plus(root)
     command = stack.command(stack.build(context, APPLICATIONS / "ucx_exchange.cpp", "ucp", "amdhip64"))
