@@ -8,7 +8,7 @@ use kfd_sys::firmware::amd_signal_t;
 use kfd_sys::{GfxVersion, pm4};
 
 use super::work::{Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
-use super::{Blit, Cursor, DEPTH};
+use super::{Blit, Cursor, DEPTH, prefetch};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind, Vm};
 use crate::hsa::builtin::Builtin;
@@ -18,6 +18,8 @@ const RING_PACKETS: u64 = 2 * MAX_STEPS;
 const KERNARG_BYTES: u64 = 4 * MAX_KERNARGS as u64;
 /// The packets that are kept free for ending a submission that has none, and for an alarm after it.
 const SPARE_PACKETS: u64 = 2;
+/// The cache lines that a few arguments and the block of hidden ones take.
+const USUAL_KERNARG_LINES: u64 = 5;
 /// The signals of alarms lie behind the kernargs. Each serves again only when its alarm has long been passed.
 const ALARM_SIGNALS: u64 = 2 * DEPTH as u64;
 const SIGNAL_BYTES: u64 = size_of::<amd_signal_t>() as u64;
@@ -252,5 +254,16 @@ impl AqlWriter {
     #[inline(always)]
     pub(super) fn publish(&self) {
         self.queue.ring().publish(self.next.packets);
+    }
+
+    /// Fetches the memory that the next launch will write. The rings are larger than the CPU's first cache, and a doorbell
+    /// waits for every store before it.
+    #[inline(always)]
+    pub(super) fn prefetch_next(&self) {
+        prefetch(self.queue.ring().slot(self.next.packets).as_ptr() as u64);
+        let segment = self.kernargs.address() + self.next.kernargs % KERNARG_BYTES;
+        for line in 1..=USUAL_KERNARG_LINES {
+            prefetch(segment + line * KERNARG_ALIGNMENT as u64 - 1);
+        }
     }
 }

@@ -30,6 +30,17 @@ const DEPTH: usize = 1024;
 /// The most signals that one submission waits for on the GPU.
 pub(crate) const MAX_WAITS: usize = 256;
 
+/// Starts to bring an address's cache line to this core.
+#[inline(always)]
+fn prefetch(address: u64) {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch faults at no address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8);
+    }
+}
+
 /// Which kind of queue a channel is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ChannelKind {
@@ -320,6 +331,8 @@ impl Channel {
             Writer::Aql(aql) => {
                 aql.end_with(is_empty, signal, self.release);
                 aql.publish();
+                aql.prefetch_next();
+                prefetch(self.table.address(self.open + 1));
             }
             Writer::Sdma(sdma) => {
                 sdma.end_with(signal);

@@ -15,7 +15,7 @@ pub struct Ring<'a> {
 }
 
 impl Ring<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, index: u64) -> &[AtomicU64; 8] {
         &self.slots[index as usize & (self.slots.len() - 1)]
     }
@@ -27,7 +27,7 @@ impl Ring<'_> {
     }
 
     /// Writes a packet into a free slot. The header makes it valid, so it goes last.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, index: u64, packet: &RawPacket) {
         let slot = self.slot(index);
         for word in 1..8 {

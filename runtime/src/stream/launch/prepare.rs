@@ -116,8 +116,15 @@ impl Kernel {
     /// Visits all the memory that a launch uses. It counts as reading its code, though it may write the variables.
     #[inline(always)]
     pub(crate) fn regions(&self, arguments: &impl Payload, mut visit: impl FnMut(Region<'_>)) {
-        arguments.regions(&mut visit);
-        self.externals().iter().for_each(|region| visit(region.borrow()));
+        // A closure that is passed by reference would be called, and not inlined.
+        #[expect(clippy::redundant_closure)]
+        arguments.regions(
+            #[inline(always)]
+            |region| visit(region),
+        );
+        for region in self.externals() {
+            visit(region.borrow());
+        }
         visit(Region { lease: self.code(), address: 0, bytes: 0, access: Access::Read });
     }
 }
