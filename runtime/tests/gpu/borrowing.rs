@@ -144,3 +144,23 @@ fn traps_leave_nothing_behind() {
         assert_eq!(machine.counters().live_queues, 0);
     });
 }
+
+#[test]
+fn a_thousand_streams_in_turn_keep_their_order_and_get_many_queues_only_after_a_stall() {
+    on_gpu("gfx1201", |gpu, machine| {
+        let (gate, count) = (Gate::new(gpu), kernel::<(Out<u32>,)>(gpu, "count"));
+        let mut jobs: Vec<_> = (0..1000).map(|_| (gpu.stream().unwrap(), gpu.pinned(1).unwrap())).collect();
+        let start = std::time::Instant::now();
+        jobs[..12].iter_mut().for_each(|(stream, out)| _ = gate.stall(stream, out));
+        eventually("there are over twice the 4 that run at once", || machine.counters().live_queues > 8);
+        assert!(start.elapsed() >= std::time::Duration::from_millis(50));
+        for _ in 0..3 {
+            for (stream, out) in &mut jobs {
+                unsafe { stream.launch(&count, one(), (out,)) }.unwrap();
+            }
+        }
+        jobs[12..].iter().for_each(|(_, out)| assert_eq!(out.read().unwrap(), [3]));
+        gate.open();
+        jobs[..12].iter().for_each(|(_, out)| assert_eq!(out.read().unwrap(), [4]));
+    });
+}

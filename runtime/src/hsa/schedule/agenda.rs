@@ -162,6 +162,8 @@ impl Agenda {
         let timeline = Arc::clone(&self.timeline);
         if let Some(batch) = self.batch.take() {
             self.backlog_weight += batch.weight();
+            // Of a thousand streams that wait for a queue, most have one submission.
+            self.backlog.reserve_exact(usize::from(self.backlog.capacity() == 0));
             self.backlog.push_back(batch);
             timeline.progress.accept(timeline.progress.accepted() + 1);
         } else if let Some(channel) =

@@ -40,6 +40,12 @@ impl Schedule {
         if submission.stands_alone() {
             agenda.close_batch();
         }
+        if ends
+            && submission.dependencies.is_empty()
+            && self.is_behind_others(&agenda, submission.work.is_brief())
+        {
+            return self.line_up(agenda, submission);
+        }
         let sequence = if !agenda.holds_work()
             && let Ok(provisions) = self.clear_the_way(&mut agenda, &mut submission)
         {
@@ -48,6 +54,16 @@ impl Schedule {
             Self::hold_back(&mut agenda, submission, ends)
         };
         self.revisit(agenda);
+        sequence
+    }
+
+    /// Holds a submission back behind others that have no queue. That changes nothing for them, and the scheduler already
+    /// hears when a queue comes free, so nobody has to look at the queues now.
+    fn line_up(&mut self, mut agenda: Box<Agenda>, submission: Submission) -> u64 {
+        let sequence = Self::hold_back(&mut agenda, submission, true);
+        self.await_queue(&mut agenda);
+        self.put_back(agenda);
+        self.has_only_lined_up = true;
         sequence
     }
 

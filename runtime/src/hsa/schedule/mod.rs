@@ -65,6 +65,8 @@ pub(crate) struct Schedule {
     /// While the scheduler's thread sleeps, until when it means to.
     sleep: Option<Option<Instant>>,
     is_stopping: bool,
+    /// Whether the lock's holder has put work at the end of a line. Unless it has done more, nothing can move.
+    has_only_lined_up: bool,
 }
 
 /// What is set going once the lock is released.
@@ -305,7 +307,9 @@ impl DerefMut for ScheduleGuard<'_> {
 impl Drop for ScheduleGuard<'_> {
     fn drop(&mut self) {
         let Some(mut schedule) = self.schedule.take() else { return };
-        schedule.run();
+        if !std::mem::take(&mut schedule.has_only_lined_up) || !schedule.runnable.is_empty() {
+            schedule.run();
+        }
         let Outbox { threads, tasks, epilogues } = std::mem::take(&mut schedule.outbox);
         let is_needed_sooner =
             schedule.sleep.is_some_and(|until| until != schedule.next_look || schedule.has_errands());

@@ -1,8 +1,9 @@
 //! One GPU's channels, and who gets one.
 //!
 //! A GPU runs only a few queues at once, and makes further ones take turns. So work that waits for other work gets
-//! none past that number. Independent work does, up to the driver's limit. The last queue within that limit is kept
-//! for work that is sure to end, so that loads and copies go on however many kernels are stuck.
+//! none past that number. Independent work does: at once up to twice the number, and up to the driver's limit if no
+//! queue comes free. The last queue within that limit is kept for work that is sure to end, so that loads and copies
+//! go on however many kernels are stuck.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::base::Error;
 use crate::hsa::channel::{Channel, ChannelKind};
 use crate::hsa::queue::Priority;
 
-/// How long copies and the stages of a pipeline wait with no queue coming free before they get one past the GPU's number.
+/// How long work waits with no queue coming free before it gets one past its [`Line::share`].
 const PATIENCE: Duration = Duration::from_millis(50);
 /// The same for a stage while only stages hold the queues. Those are likely its own pipeline's, which is merely slow.
 const PATIENCE_AMONG_STAGES: Duration = Duration::from_secs(1);
@@ -28,20 +29,25 @@ const SDMA_RETRY: Duration = Duration::from_secs(1);
 const TRIM_PERIOD: Duration = Duration::from_millis(250);
 
 /// The kinds of waiter. Each has a line of its own, so that none stands behind one with a weaker claim.
-const LINES: [Line; 5] = [
-    Line { is_brief: false, is_patient: false },
-    Line { is_brief: false, is_patient: true },
-    Line { is_brief: true, is_patient: false },
-    Line { is_brief: true, is_patient: true },
-    Line { is_brief: false, is_patient: false },
+const LINES: [Line; 6] = [
+    Line { is_brief: false, share: None },
+    Line { is_brief: false, share: Some(1) },
+    Line { is_brief: true, share: None },
+    Line { is_brief: true, share: Some(1) },
+    Line { is_brief: false, share: None },
+    Line { is_brief: false, share: Some(2) },
 ];
 /// The line for the one cooperative channel.
 const COOPERATIVE_LINE: usize = 4;
+/// The line for launches that have no part in a pipeline. Each queue pins tens of megabytes, so a thousand streams with
+/// short kernels must take turns at a few.
+const INDEPENDENT_LINE: usize = 5;
 
 #[derive(Clone, Copy)]
 struct Line {
     is_brief: bool,
-    is_patient: bool,
+    /// The queues that are made for its waiters at once, as a multiple of the GPU's number. `None` is no limit.
+    share: Option<usize>,
 }
 
 pub(super) struct Pool {
@@ -94,6 +100,18 @@ fn serves(kind: &ChannelKind, needs: &Needs, is_sdma: bool) -> bool {
                 && (setup.priority, &setup.mask, setup.is_cooperative)
                     == (wanted.priority, &wanted.mask, wanted.is_cooperative)
         }
+    }
+}
+
+/// The index in [`LINES`] of the line in which a timeline waits for a queue.
+fn line_for(Timeline { needs, is_pipelined, .. }: &Timeline, is_brief: bool) -> usize {
+    let is_urgent = needs.is_urgent || needs.setup.priority == Priority::High;
+    if needs.setup.is_cooperative {
+        COOPERATIVE_LINE
+    } else if is_urgent || is_brief || is_pipelined.load(Ordering::Relaxed) {
+        2 * usize::from(is_brief) + usize::from(!is_urgent)
+    } else {
+        INDEPENDENT_LINE
     }
 }
 
@@ -323,16 +341,16 @@ impl Schedule {
         if std::mem::replace(&mut agenda.awaits_queue, true) {
             return;
         }
-        let Timeline { id, needs, is_pipelined, station, .. } = &*agenda.timeline;
         let is_brief = agenda.backlog.front().is_some_and(|next| next.work.is_brief());
-        let is_urgent = needs.is_urgent || needs.setup.priority == Priority::High;
-        let is_patient = !is_urgent && (is_brief || is_pipelined.load(Ordering::Relaxed));
-        let line = if needs.setup.is_cooperative {
-            COOPERATIVE_LINE
-        } else {
-            2 * usize::from(is_brief) + usize::from(is_patient)
-        };
-        self.pools[station.index].waiting[line].push_back((*id, Instant::now()));
+        let Timeline { id, station, .. } = &*agenda.timeline;
+        self.pools[station.index].waiting[line_for(&agenda.timeline, is_brief)]
+            .push_back((*id, Instant::now()));
+    }
+
+    /// Whether a timeline's next work would stand behind others that wait for a queue, or behind its own work that does.
+    pub(super) fn is_behind_others(&self, agenda: &Agenda, is_brief: bool) -> bool {
+        let line = &self.pools[agenda.timeline.station.index].waiting[line_for(&agenda.timeline, is_brief)];
+        agenda.loan.is_none() && (agenda.awaits_queue || !agenda.holds_work() && !line.is_empty())
     }
 
     /// Gives a queue to one timeline that waits, and says whether the line has moved.
@@ -346,9 +364,12 @@ impl Schedule {
             let Some(agenda) = self.agendas.get(&id).filter(|agenda| !agenda.backlog.is_empty()) else {
                 return self.pools[gpu].waiting[line].pop_front().is_some();
             };
-            let (timeline, Line { is_brief, is_patient }) = (Arc::clone(&agenda.timeline), LINES[line]);
+            let (timeline, Line { is_brief, share }) = (Arc::clone(&agenda.timeline), LINES[line]);
             let is_overdue = since.max(self.pools[gpu].last_turn).elapsed() >= self.patience_of(&timeline);
-            let claim = if is_overdue || !is_patient { Claim::Any } else { Claim::Modest };
+            let pool = &self.pools[gpu];
+            let is_within_share =
+                share.is_none_or(|share| pool.count(false) < share * pool.hardware_queues());
+            let claim = if is_overdue || is_within_share { Claim::Any } else { Claim::Modest };
             match self.offer(&timeline, claim, is_brief, true) {
                 Offer::Channel(channel) => {
                     self.pools[gpu].last_turn = Instant::now();

@@ -79,7 +79,10 @@ impl Producer {
                 drop(schedule);
                 timeline.block_or_stop(oldest, None)?;
             } else {
-                schedule.runnable.push(timeline.id);
+                // The visit gives the channel back to the timeline, even if the caller gives up.
+                if agenda.loan.is_some() {
+                    schedule.runnable.push(timeline.id);
+                }
                 return Ok(schedule);
             }
         }
@@ -106,6 +109,9 @@ impl Producer {
         timeline.check()?;
         while schedule.agendas.get(&timeline.id).is_none_or(|agenda| is_wanting(agenda)) {
             let is_first_in_line = !schedule.pools[station.index].has_waiters();
+            if !is_first_in_line && !timeline.needs.prefers_sdma {
+                break;
+            }
             let channel = match schedule.offer(timeline, Claim::Modest, false, is_first_in_line) {
                 Offer::Channel(channel) => Some(channel),
                 Offer::Make(kind) => {
