@@ -100,7 +100,7 @@ const IGNORED: &[(&str, &[(&str, Asks)])] = &[
         ],
     ),
     (
-        "since images are always there, linear and not printed",
+        "since images are always enabled, always have a linear layout, and are never printed",
         &[
             ("HSA_DISABLE_IMAGE", With("1")),
             ("HSA_IMAGE_ENABLE_3D_SWIZZLE_DEBUG", With("1")),

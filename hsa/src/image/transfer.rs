@@ -80,9 +80,8 @@ impl Region {
             .zip(sizes)
             .all(|(end, size)| end <= size.into())
         {
-            return Err(
-                Status::INVALID_ARGUMENT.because(format_args!("a region leaves its image of {sizes:?}"))
-            );
+            return Err(Status::INVALID_ARGUMENT
+                .because(format_args!("the region extends past its image, whose size is {sizes:?}")));
         }
         let block = Block {
             start: image.address + z * layout.slice_bytes() + y * row_pitch + x * layout.format.bytes(),

@@ -63,7 +63,7 @@ impl Edges {
 fn refusal(error: Error) -> Status {
     match error {
         Error::Call(CallError { errno: Errno::EFAULT | Errno::EPERM, .. }) => Status::ERROR.because(
-            "memory that is unmapped, or without SVM read-only, cannot be locked; copy from it instead",
+            "the memory cannot be locked, because it is not mapped, or is read-only and the driver lacks SVM; copy from it instead",
         ),
         error => error.into(),
     }

@@ -159,7 +159,7 @@ impl Reserved {
         match found.first().zip(found.last()) {
             Some((first, last)) if first.start == address && last.end >= end => Ok(found),
             _ => Err(Status::INVALID_ALLOCATION
-                .because(format_args!("{size} bytes at {address:#x} are not whole mappings"))),
+                .because(format_args!("{size} bytes at {address:#x} do not cover whole mappings"))),
         }
     }
 

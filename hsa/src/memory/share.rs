@@ -20,7 +20,8 @@ const HSA_AMD_DMABUF_MAPPING_TYPE_PCIE: u64 = 1;
 pub(super) fn dmabuf_owner<'a>(runtime: &'a Runtime, dmabuf: BorrowedFd<'_>) -> Result<&'a GpuAgent> {
     let gpu_id = runtime.any_device()?.dmabuf_owner(dmabuf)?;
     let owner = runtime.agents.iter().find(|agent| agent.node.gpu_id == Some(gpu_id));
-    let hidden = || Status::INVALID_ARGUMENT.because("the memory is of a GPU that is hidden here");
+    let hidden =
+        || Status::INVALID_ARGUMENT.because("the memory belongs to a GPU that is hidden from this process");
     owner.and_then(|agent| agent.gpu.as_ref()).ok_or_else(hidden)
 }
 

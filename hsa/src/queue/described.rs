@@ -46,8 +46,9 @@ impl hsa_amd_queue_create_desc_t {
         )?;
         require((self.traffic_class, self.reserved_header, self.reserved) == Default::default())?;
         if self.engine_type != HSA_AMD_QUEUE_ENGINE_COMPUTE || self.flags != 0 {
-            return Err(Status::INVALID_QUEUE_CREATION
-                .because("a program's queue is for kernels, and in host memory"));
+            return Err(
+                Status::INVALID_QUEUE_CREATION.because("only compute queues in host memory can be created")
+            );
         }
         require(compute.reserved == [0; 3] && self.queue_size_bytes.is_power_of_two())?;
         let is_plain = compute.cu_mask_count == 0 && level == Default::default();

@@ -68,9 +68,8 @@ api!(
     ) -> Result {
         let priority = result.check().and(runtime.gpu(agent)).and(priority(level))?;
         if queue_type != HSA_QUEUE_TYPE_MULTI {
-            return Err(
-                Status::INVALID_QUEUE_CREATION.because("a queue that is shared must take many writers")
-            );
+            return Err(Status::INVALID_QUEUE_CREATION
+                .because("a shared queue must have the type HSA_QUEUE_TYPE_MULTI"));
         }
         let (_sharing, (most, size)) = (runtime.sharing_queues.lock(), runtime.environment.counted_queues);
         let existing = runtime.shared_queues(agent, Sharing::Counted(priority));

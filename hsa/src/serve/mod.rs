@@ -43,11 +43,10 @@ pub fn serve() -> Result<()> {
     } else if !sharing::redirect(&libraries) {
         return Err(Error::Unsupported(match libraries.iter().any(Option::is_some) {
             true => {
-                "HSA has already started on another copy of aqlrt in this process; have HIP served before its first \
-                 call, and from one copy only"
+                "HSA has already started on another copy of aqlrt in this process; ask aqlrt to serve HIP before HIP's first call, and from one copy only"
             }
             false => {
-                "AMD's HSA runtime is already loaded, as HIP needs it; have HIP served before it is loaded (in Python, \
+                "AMD's HSA runtime is already loaded, because HIP links to it; ask aqlrt to serve HIP before HIP is loaded (in Python, \
                  before `import cupy`), or preload aqlrt's libhsa-runtime64.so.1 as `aqlrt exec` does"
             }
         }));

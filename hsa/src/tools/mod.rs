@@ -111,7 +111,7 @@ impl Tools {
                 Some(start) if start(&ROOT, version, names.len() as u64, names.as_ptr()) => {
                     started.push(library)
                 }
-                Some(_) => failed.push(report(library.name, "its OnLoad has declined")),
+                Some(_) => failed.push(report(library.name, "its OnLoad returned false")),
                 None => failed.push(report(library.name, "it has no function OnLoad")),
             }
         }

@@ -184,7 +184,7 @@ pub enum Error {
     QueueDropped,
 
     /// The work that was waited for, or work that it depends on, was cancelled.
-    #[error("the stream was cancelled before this work finished; go on with a new stream")]
+    #[error("the stream was cancelled before this work finished; continue on a new stream")]
     Cancelled,
 
     /// A wait ran out of time. The work goes on.
@@ -192,7 +192,7 @@ pub enum Error {
     Timeout(Unfinished),
 
     /// The function given to [`interruptible`](crate::interruptible) ended a wait. The work goes on.
-    #[error("the wait was interrupted; the work goes on, so wait again or cancel its stream")]
+    #[error("the wait was interrupted; the work is still running, so wait again or cancel its stream")]
     Interrupted,
 
     /// A launch printed more than its buffer holds. Its results are whole, and only one wait reports this.

@@ -123,7 +123,7 @@ impl fmt::Display for Fault {
             FaultKind::PageFault { page, .. } => write!(f, "page fault at {page:#x}"),
             FaultKind::Trap => write!(f, "a kernel trapped (a failed assert, an abort or a panic)"),
             FaultKind::IllegalInstruction => write!(f, "a kernel ran an illegal instruction"),
-            FaultKind::BadAddress => write!(f, "a kernel used an address that no memory has"),
+            FaultKind::BadAddress => write!(f, "a kernel used an invalid address"),
             FaultKind::Arithmetic => write!(f, "a kernel raised an arithmetic exception"),
             FaultKind::BadPacket(reason) => write!(f, "a packet was refused because {reason}"),
             FaultKind::NoScratch(reason) => write!(f, "a packet {reason}"),
@@ -141,9 +141,9 @@ impl fmt::Display for Fault {
             write!(f, "; in flight: {}", self.kernels.join(", "))?;
         }
         if self.device_lost {
-            write!(f, "; the GPU is lost to this process, so restart it")?;
+            write!(f, "; this process can no longer use the GPU, so restart the process")?;
         } else {
-            write!(f, "; this queue is stopped, so go on with a new stream")?;
+            write!(f, "; its queue has stopped, so continue on a new stream")?;
         }
         if matches!(self.kind, FaultKind::PageFault { .. }) {
             write!(f, " (AQLRT_GUARD_PAGES=1 catches the first access past a buffer)")?;

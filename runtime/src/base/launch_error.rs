@@ -19,13 +19,12 @@ pub enum LaunchError {
     ArgumentKind { index: usize, expected: &'static str, given: &'static str },
 
     /// A value, or what a pointer points to, has another type than the file declares.
-    #[error("argument {index} is declared `{declared}`, so it takes {expected} where it got {given}")]
+    #[error("argument {index} is declared `{declared}`, so it takes {expected}, got {given}")]
     ArgumentType { index: usize, declared: String, expected: String, given: &'static str },
 
     /// A buffer was given to be only read, and the kernel writes it.
     #[error(
-        "it writes through argument {index}, which was given to be only read; pass that as `Out` or \
-         `Access::ReadWrite`, or declare the pointer `const` if it is no output"
+        "it writes through argument {index}, which was passed as read-only; pass it as `Out` or `Access::ReadWrite`, or declare the pointer `const` if it is not an output"
     )]
     ArgumentWritten { index: usize },
 
@@ -46,7 +45,7 @@ pub enum LaunchError {
     ForeignArguments { other: String },
 
     /// The kernel was loaded on another GPU than the stream's.
-    #[error("it was loaded on another device than the stream's; load the module on each device")]
+    #[error("it was loaded on a different device from the stream's; load the module on each device")]
     WrongDevice,
 
     /// The workgroup is larger than the kernel was compiled for.
@@ -96,7 +95,7 @@ pub enum LaunchError {
     /// The kernel uses something that this runtime or this machine does not provide.
     #[error(
         "its cooperative launch has {groups} workgroups, and the GPU holds {limit} at once that have {items} work-items \
-         and {lds} bytes of LDS; launch at most `Kernel::resident_groups`, and have each loop"
+         and {lds} bytes of LDS; launch at most `Kernel::resident_groups`, and let each workgroup loop over more of the work"
     )]
     NotResident { groups: u64, limit: u32, items: u64, lds: u32 },
 

@@ -96,7 +96,7 @@ impl Device {
     ) -> Result<()> {
         let (receiver, sender) = (self.context()?, sender.context()?);
         if !std::sync::Arc::ptr_eq(&receiver.core, &sender.core) {
-            return Err(invalid!("the two GPUs are of different systems; copy by way of ordinary memory"));
+            return Err(invalid!("the two GPUs belong to different `System`s; copy through host memory"));
         }
         // SAFETY: the caller vouches for the memory.
         unsafe { copy::between((receiver, destination), (sender, source), bytes) }

@@ -108,7 +108,7 @@ impl Allocation {
     pub fn managed(vm: &Arc<Vm>, bytes: u64) -> Result<Self> {
         if !vm.driver.has_svm {
             return Err(Error::Unsupported(
-                "managed memory takes a driver with SVM (CONFIG_HSA_AMD_SVM), and no HSA_USE_SVM=0; use `Device::pinned`",
+                "managed memory needs a driver with SVM (CONFIG_HSA_AMD_SVM); unset HSA_USE_SVM=0 if it is set, or use `Device::pinned`",
             ));
         }
         let kind = Kind::User(AllocFlags::USERPTR | AllocFlags::COHERENT, Reach::Everybody);
@@ -128,7 +128,7 @@ impl Allocation {
         if let Some(dmabuf) = dmabuf {
             let info = vm.driver.kfd.dmabuf_info(dmabuf)?;
             if info.size != PAGE_SIZE || info.flags & AllocFlags::GTT.bits() == 0 {
-                return Err(invalid!("the dma-buf holds no signal"));
+                return Err(invalid!("the dma-buf does not contain a shared signal"));
             }
         }
         let create = |allocation: &mut Self| {
@@ -390,7 +390,7 @@ impl Allocation {
         self.was_exported.store(true, Ordering::Relaxed);
         self.vm.driver.kfd.export_dmabuf(self.handle()).map_err(|error| match error.errno {
             Errno::ENOTTY => Error::Unsupported(
-                "this driver cannot export memory; that takes KFD 1.12, in Linux 6.4 or later",
+                "this driver cannot export memory; that needs KFD 1.12, in Linux 6.4 or later",
             ),
             _ => error.into(),
         })

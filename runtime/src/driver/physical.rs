@@ -26,7 +26,7 @@ impl Driver {
         match self.minor_version >= MINOR_WITH_VIRTUAL_MEMORY {
             true => Ok(()),
             false => Err(Error::Unsupported(
-                "this driver cannot map memory into reserved addresses; that takes KFD 1.15, which Linux 6.9 has",
+                "this driver cannot map memory into reserved addresses; that needs KFD 1.15, which Linux 6.9 has",
             )),
         }
     }

@@ -109,7 +109,7 @@ impl Reserved {
         }
         if !Arc::ptr_eq(&memory.vm.driver, &self.driver) {
             return Err(invalid!(
-                "the memory is of another system than the addresses; make both from one device"
+                "the memory and the addresses belong to different `System`s; make both from one device"
             ));
         }
         if AddressRange::have_used_quarters(4) {

@@ -237,14 +237,14 @@ impl AddressTable {
             Some((pages, side, Purpose::Buffer(bytes))) => (pages, side, format!("a {bytes}-byte buffer")),
             Some((pages, side, Purpose::Pool)) => (pages, side, "a pool of small buffers".into()),
             Some((0, _, Purpose::Reservation)) => {
-                return "in reserved addresses where this GPU has no memory, or may not use it so".into();
+                return "in reserved addresses where this GPU has no memory mapped, or lacks this kind of access".into();
             }
             Some((pages, side, Purpose::Reservation)) => (pages, side, "reserved addresses".into()),
             Some((pages, side, Purpose::Internal(what))) => (pages, side, what.into()),
             Some((.., Purpose::Tripwire(_))) | None => return "far from any allocation".into(),
         };
         match pages {
-            0 => format!("inside {what} that this GPU may not use so"),
+            0 => format!("inside {what}, which this GPU has no permission to access in this way"),
             1 => format!("in the page {side} {what}"),
             _ => format!("{pages} pages {side} {what}"),
         }

@@ -111,7 +111,7 @@ impl Reservation {
         let reserved = &mut self.0.get_mut()?.0;
         if vm.is_some_and(|vm| !Arc::ptr_eq(&vm.driver, &reserved.driver)) {
             return Err(invalid!(
-                "the GPU is of another system than the addresses; make both from one system"
+                "the GPU and the addresses belong to different `System`s; make both from one"
             ));
         }
         reserved.mappings_mut(address, address + bytes).try_for_each(|mapped| match vm {
@@ -131,7 +131,7 @@ impl Reservation {
             .is_none_or(|(first, last)| (first.address(), last.end()) != (address, end))
         {
             return Err(invalid!(
-                "{bytes} bytes at {address:#x} are not whole mappings; name ranges as they were mapped"
+                "{bytes} bytes at {address:#x} do not cover whole mappings; pass the same ranges that were mapped"
             ));
         }
         Ok(found.into_iter().map(Mapped::address).collect())

@@ -83,12 +83,12 @@ impl Order {
         let setup = QueueSetup::cooperative(&self.context.vm.gpu)?;
         if own.mask.is_some() {
             return Err(invalid!(
-                "a cooperative launch takes every compute unit; use a stream that has them all"
+                "a cooperative launch needs every compute unit; use a stream with no compute-unit mask"
             ));
         }
         if station.lends_no_cooperative_queue() {
             return Err(invalid!(
-                "an HSA queue has this GPU's one place for cooperative launches; launch there, or destroy it"
+                "an HSA queue is using this GPU's only cooperative queue; launch on that queue, or destroy it"
             ));
         }
         let (groups, limit) = (grid.group_count(), kernel.room_for(grid, launch.lds, launch.wave_scratch));

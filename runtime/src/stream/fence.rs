@@ -68,9 +68,9 @@ impl Fence {
     /// host's `CLOCK_BOOTTIME`. It waits for that, and may make a system call.
     pub fn time(&self) -> Result<u64> {
         let FenceSource { ticks, context, .. } = self.source.get()?;
-        let ticks = ticks
-            .as_ref()
-            .ok_or_else(|| invalid!("this fence has no time; take it from `Stream::timed_fence`"))?;
+        let ticks = ticks.as_ref().ok_or_else(|| {
+            invalid!("this fence has no time stamp; get one that has from `Stream::timed_fence`")
+        })?;
         self.wait()?;
         let ticks = *ticks.get().expect("a wait returns only after the time has been taken");
         Ok(context.clock()?.span((ticks, ticks))?.1)

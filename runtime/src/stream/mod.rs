@@ -275,7 +275,7 @@ impl<E: Engine> Stream<E> {
         self.synchronize()?;
         let spans = self.order.get()?.profiler.as_ref().and_then(|profiler| profiler.spans.as_ref());
         let spans = spans.ok_or_else(|| {
-            invalid!("this stream has no time stamps; make it with `QueueOptions::profiling`")
+            invalid!("this stream does not record times; create it with `QueueOptions::profiling`")
         })?;
         Ok(std::mem::take(&mut spans.lock()))
     }

@@ -254,7 +254,9 @@ impl Order {
         self.refuse_in_capture("wait for a fence")?;
         let point = fence.point()?;
         if !Arc::ptr_eq(&point.timeline.vm().driver, &self.context.vm.driver) {
-            return Err(invalid!("the fence is of another system than the stream; wait on the host"));
+            return Err(invalid!(
+                "the fence and the stream belong to different `System`s; wait for the fence on the host"
+            ));
         }
         self.timeline().check()?;
         if point.timeline.id != self.timeline().id && !point.is_forgettable() {

@@ -116,7 +116,7 @@ impl Listing {
             self.access(candidate)?;
             usable.iter().position(|&node| node == candidate.node.index).ok_or_else(|| Error::Environment {
                 variable: "ROCR_VISIBLE_DEVICES",
-                problem: "it hides this GPU; unset it, or add the GPU to it".into(),
+                problem: "the variable hides this GPU; unset it, or add the GPU to it".into(),
             })
         };
         let readable = self.candidates.iter().map(|candidate| GpuStatus {

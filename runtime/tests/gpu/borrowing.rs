@@ -126,7 +126,7 @@ fn a_timeout_names_the_kernel_and_cancelling_ends_it() {
         unsafe { bystander.launch(&count, one(), (&mut earlier,)) }.unwrap();
         assert_eq!(bystander.download(&earlier).unwrap(), [8]);
         bystander.cancel().unwrap();
-        assert_says(bystander.zeros::<u8>(1), "go on with a new stream");
+        assert_says(bystander.zeros::<u8>(1), "continue on a new stream");
     });
 }
 

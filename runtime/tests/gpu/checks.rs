@@ -121,14 +121,14 @@ fn handles_of_different_devices_or_systems_do_not_mix() {
         let mut stream = first.stream().unwrap();
         assert_says(
             unsafe { stream.launch(&kernel::<()>(&second, "nothing"), one(), ()) },
-            "loaded on another device",
+            "loaded on a different device",
         );
 
         let mut foreign = Device::emulated("gfx1100").unwrap().stream().unwrap();
         let (mut buffer, count) = (foreign.zeros(1).unwrap(), kernel::<(Out<u32>,)>(&first, "count"));
-        assert_says(unsafe { stream.launch(&count, one(), (&mut buffer,)) }, "another system");
-        assert_says(stream.fill(&mut buffer, 1), "another system");
-        assert_says(stream.wait_for(&foreign.fence().unwrap()), "another system");
+        assert_says(unsafe { stream.launch(&count, one(), (&mut buffer,)) }, "different `System`");
+        assert_says(stream.fill(&mut buffer, 1), "different `System`");
+        assert_says(stream.wait_for(&foreign.fence().unwrap()), "different `System`");
     });
 }
 

@@ -185,9 +185,7 @@ fn guard_pages_catch_the_first_element_past_a_small_buffer() {
 
 #[test]
 fn null_and_wild_pointers_are_told_apart() {
-    for (address, expected) in
-        [(0, "through a null pointer"), (0xDEAD << 48, "an address that no memory has")]
-    {
+    for (address, expected) in [(0, "through a null pointer"), (0xDEAD << 48, "an invalid address")] {
         on_gpu("gfx1100", |gpu, _| {
             let (count, mut stream) = (kernel::<(Address,)>(gpu, "count"), gpu.stream().unwrap());
             assert_says(

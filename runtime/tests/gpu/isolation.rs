@@ -208,8 +208,8 @@ fn a_node_edits_only_its_own_graph() {
         let [own, foreign] =
             graphs.each_mut().map(|graph| graph.push(&nothing, one(), nothing.args()).unwrap());
         graphs[0].args_mut(own).unwrap();
-        assert_says(graphs[0].args_mut(foreign), "of another graph");
-        assert_says(graphs[0].set_grid(foreign, one()), "of another graph");
+        assert_says(graphs[0].args_mut(foreign), "a different graph");
+        assert_says(graphs[0].set_grid(foreign, one()), "a different graph");
     });
 }
 

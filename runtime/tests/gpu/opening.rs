@@ -68,7 +68,10 @@ fn gpus_are_chosen_by_the_visible_list_uuid_or_pci_address() {
     on_built(Machine::new("gfx90a,gfx1032,gfx1100").unwrap(), settings, |system, _| {
         let [first, second] = [0, 1].map(|index| system.device(index).unwrap());
         assert_eq!([&first, &second].map(|gpu| gpu.target().processor().name()), ["gfx1100", "gfx90a"]);
-        assert_says(system.gpus().unwrap().remove(1).index, "ROCR_VISIBLE_DEVICES: it hides this GPU");
+        assert_says(
+            system.gpus().unwrap().remove(1).index,
+            "ROCR_VISIBLE_DEVICES: the variable hides this GPU",
+        );
         assert_eq!(system.find_device(&second.properties().uuid().unwrap()).unwrap().index(), 1);
         assert_eq!(system.find_device(&first.properties().pci_address()).unwrap().index(), 0);
         assert_says(system.find_device("ff:ff.7"), "there is no GPU \"ff:ff.7\"");

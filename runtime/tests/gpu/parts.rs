@@ -169,7 +169,7 @@ fn what_holds_a_buffer_whole_keeps_it_from_being_split() {
     on_any_gpu("gfx1100", |gpu, _| {
         let (mut buffer, mut graph) = (gpu.stream().unwrap().zeros::<u32>(8).unwrap(), Graph::new());
         graph.push_fill(&mut buffer, 1).unwrap();
-        assert_says(buffer.split_off(4), "split it before that is made");
+        assert_says(buffer.split_off(4), "split the buffer before passing it");
         assert_says(buffer.split_off(9), "not within the 8 elements");
         drop(graph);
         assert_eq!((buffer.split_off(3).unwrap().len(), buffer.len()), (5, 3));

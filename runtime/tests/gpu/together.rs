@@ -113,7 +113,7 @@ fn what_cannot_be_cooperative_is_refused() {
         stream.synchronize().unwrap();
         let queue = gpu.cooperative_queue(64).unwrap();
         assert_says(gpu.cooperative_queue(64), "already has a cooperative queue");
-        assert_says(launch(&mut stream, groups(1)), "an HSA queue has");
+        assert_says(launch(&mut stream, groups(1)), "an HSA queue is using");
         drop(queue);
         launch(&mut stream, groups(1)).unwrap();
         stream.synchronize().unwrap();
@@ -186,7 +186,7 @@ fn a_shared_signal_is_one_under_each_handle_and_outlives_its_maker() {
         assert_says(signals.export(plain.handle()), "`create_shared`");
         assert_says(
             unsafe { signals.import(gpu.device_memory(4096).unwrap().export().unwrap()) },
-            "no signal",
+            "does not contain a shared signal",
         );
     });
 }

@@ -75,7 +75,7 @@ fn an_export_gives_the_block_without_what_an_earlier_owner_left() {
         assert_eq!(read(gpu, &imported), [pattern(100, 1), vec![0; 3996]].concat());
         drop(offered);
         assert_eq!(heap.kept_bytes(), 0);
-        assert_says(gpu.host_memory(1).unwrap().export(), "share VRAM");
+        assert_says(gpu.host_memory(1).unwrap().export(), "allocate VRAM");
     });
 }
 

@@ -61,7 +61,7 @@ fn growth_takes_few_pieces_and_the_last_page_and_shrinking_gives_them_back() {
         let (count, mut words) = (kernel::<(Out<u32>,)>(gpu, "count"), gpu.growable::<u32>(9).unwrap());
         stream.resize(&mut words, 1).unwrap().wait().unwrap();
         let arguments = count.bind((&mut words,));
-        assert_says(words.shrink_to_fit(), "drop that first");
+        assert_says(words.shrink_to_fit(), "drop it first");
         drop(arguments);
 
         let before = machine.counters();
@@ -216,8 +216,11 @@ fn bad_ranges_are_refused() {
             (u64::MAX, 1),
             (start + PAGE, 0),
         ] {
-            assert_says(addresses.unmap(address, bytes), "not whole mappings");
-            assert_says(addresses.permit(address, bytes, Some(gpu), Permission::Read), "not whole mappings");
+            assert_says(addresses.unmap(address, bytes), "do not cover whole mappings");
+            assert_says(
+                addresses.permit(address, bytes, Some(gpu), Permission::Read),
+                "do not cover whole mappings",
+            );
         }
         assert_says(addresses.permit(start + PAGE, 2 * PAGE, None, Permission::Read), "Resizable BAR");
         assert_says(gpu.reserve(PAGE, 3, None), "power of two");
@@ -229,7 +232,7 @@ fn bad_ranges_are_refused() {
         assert_eq!(gpu.reserve(PAGE, 1, Some(far)).unwrap().address(), far);
         assert_says(
             Device::emulated("gfx1032").unwrap().reserve(PAGE, 1, Some(far)).unwrap().map(far, PAGE, &memory),
-            "another system",
+            "different `System`",
         );
     });
 }

@@ -121,7 +121,7 @@ impl RawMemory {
         match block.allocation.is_host_mapped() && !block.allocation.kind.is_vram() {
             true => Ok(block),
             false => Err(invalid!(
-                "this is not host memory that the CPU has at this address; use `Device::host_memory`"
+                "the CPU cannot access this memory at its GPU address; use `Device::host_memory`"
             )),
         }
     }
@@ -130,7 +130,7 @@ impl RawMemory {
     pub(crate) fn check_system<'a>(&self, vm: &'a Vm) -> Result<&'a Vm> {
         match Arc::ptr_eq(&vm.driver, &self.0.get()?.context.vm.driver) {
             true => Ok(vm),
-            false => Err(invalid!("the memory is of another system than GPU {}", vm.index)),
+            false => Err(invalid!("the memory belongs to a different `System` from GPU {}", vm.index)),
         }
     }
 
@@ -188,7 +188,9 @@ impl RawMemory {
         let size = self.size();
         let Held { block, requested, context, .. } = self.0.get_mut()?;
         if !block.allocation.kind.is_vram() {
-            return Err(invalid!("the driver cannot export a process's own pages; share VRAM"));
+            return Err(invalid!(
+                "the driver cannot export ordinary host memory; allocate VRAM and share that"
+            ));
         }
         if !block.is_exported {
             if block.is_published {

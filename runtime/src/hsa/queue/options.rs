@@ -50,7 +50,7 @@ impl QueueSetup {
     pub fn cooperative(gpu: &Gpu) -> Result<Self> {
         if !gpu.has_gws {
             return Err(Error::Unsupported(
-                "this GPU has no cooperative launches, since it is of gfx10.1 or its firmware is old; split the kernel",
+                "this GPU has no cooperative launches, because it is a gfx10.1 or its firmware is old; split the kernel in two at each grid-wide barrier",
             ));
         }
         Ok(Self { is_cooperative: true, ..Self::default() })

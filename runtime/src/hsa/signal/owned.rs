@@ -94,7 +94,7 @@ impl Signal {
             waits.iter().map(|(signal, condition)| Ok((signal.raw()?, *condition))).collect::<Result<_>>()?;
         let owned: Arc<[_]> = waits.iter().map(|(signal, _)| Arc::clone(&signal.0.peek().0)).collect();
         if waits.is_empty() || owned.iter().any(|own| !Arc::ptr_eq(&own.vm.driver, &owned[0].vm.driver)) {
-            return Err(invalid!("a wait takes one or more signals, all of one system"));
+            return Err(invalid!("a wait needs one or more signals, which all belong to one `System`"));
         }
         let watched = Arc::clone(&owned);
         let failure = move || watched.iter().find_map(|own| own.failure());
@@ -117,7 +117,9 @@ impl Signal {
     ) -> Result<Option<u64>> {
         let own = &self.0.get()?.0;
         if !Arc::ptr_eq(&own.vm.driver, &vm.driver) {
-            return Err(invalid!("the signal is of another system than the queue"));
+            return Err(invalid!(
+                "the signal and the queue belong to different `System`s; make both from one"
+            ));
         }
         // The lock is held meanwhile, so that whoever learns of the packet's loss finds it noted here.
         let mut packet = own.packet.lock();

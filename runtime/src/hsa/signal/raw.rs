@@ -355,7 +355,7 @@ impl Watch {
     pub fn new(signals: &Signals, signal: RawSignal<'_>, condition: Condition) -> Result<Self> {
         let pool = &signals.context()?.core.signals;
         if signal.value().is_none() || !Arc::ptr_eq(pool, signal.pool()) {
-            return Err(invalid!("a doorbell or a signal of another system cannot be waited for"));
+            return Err(invalid!("a doorbell, or a signal from a different `System`, cannot be waited for"));
         }
         signal.fields.interest.enter();
         let first_state = signal.fields.state.load(Ordering::Acquire);

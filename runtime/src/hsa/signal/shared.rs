@@ -48,7 +48,7 @@ impl Signals {
         let signal = unsafe { self.get_unchecked(page.address()) };
         let state = signal.fields.state.load(Ordering::Acquire);
         if signal.fields.kind != AMD_SIGNAL_KIND_USER || state & STATE != STATE {
-            return Err(invalid!("the dma-buf holds no signal"));
+            return Err(invalid!("the dma-buf does not contain a shared signal"));
         }
         pool.add_shared(page);
         Ok(signal)

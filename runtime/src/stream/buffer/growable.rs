@@ -62,7 +62,7 @@ impl<T: Pod> Growable<T> {
     pub fn shrink_to_fit(&mut self) -> Result<()> {
         if !self.lease.is_unique() {
             return Err(invalid!(
-                "an argument list or a graph may use all of the buffer's memory; drop that first"
+                "an argument list or a graph still refers to the buffer's memory; drop it first"
             ));
         }
         self.lease.get()?.await_idle()?;

@@ -35,7 +35,9 @@ impl<T: Pod> Managed<T> {
     pub(crate) fn set_place(&self, attribute: u32, gpu: Option<&Vm>) -> Result<()> {
         let driver = &self.lease.get()?.context.vm.driver;
         if gpu.is_some_and(|gpu| !Arc::ptr_eq(&gpu.driver, driver)) {
-            return Err(invalid!("the buffer is of another system than the device; make both from one"));
+            return Err(invalid!(
+                "the buffer and the device belong to different `System`s; make both from one"
+            ));
         }
         let start = self.address - self.address % PAGE_SIZE;
         let size = (self.address + byte_size::<T>(self.len)).next_multiple_of(PAGE_SIZE) - start;

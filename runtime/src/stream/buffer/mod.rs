@@ -74,7 +74,7 @@ pub(crate) fn byte_size<T>(len: usize) -> u64 {
     const {
         assert!(
             size_of::<T>() > 0 && align_of::<T>() <= 256,
-            "elements are not empty, and aligned to at most 256"
+            "an element must have a size above 0 and an alignment of at most 256"
         )
     };
     (len as u64).saturating_mul(size_of::<T>() as u64)

@@ -83,7 +83,7 @@ impl Resource {
         let (owner, allocation) = (&self.context.vm, self.allocation());
         if !Arc::ptr_eq(&owner.driver, &user.driver) {
             return Err(invalid!(
-                "the buffer is of another system than the stream; make both from one device"
+                "the buffer and the stream belong to different `System`s; make both from one device"
             ));
         }
         if std::ptr::eq(&**owner, user) || !allocation.kind.is_vram() {
@@ -204,7 +204,7 @@ impl Lease {
     pub(crate) fn divide(&mut self) -> Result<Self> {
         let Some(resource) = Arc::get_mut(&mut self.0) else {
             return Err(invalid!(
-                "an argument list, a graph or a module holds the buffer as a whole; split it before that is made"
+                "an argument list, a graph or a module refers to the whole buffer; split the buffer before passing it to one"
             ));
         };
         let Resource { usage, exposure, is_cached, write_back, memory, context } = resource.get_mut()?;

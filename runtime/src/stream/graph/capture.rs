@@ -17,8 +17,10 @@ impl Order {
     }
 
     pub(crate) fn end_capture(&mut self) -> Result<Graph> {
-        let graph =
-            self.capture.take().ok_or_else(|| invalid!("the stream is not capturing; begin first"))?;
+        let graph = self
+            .capture
+            .take()
+            .ok_or_else(|| invalid!("the stream is not capturing a graph; begin a capture first"))?;
         self.is_direct = self.profiler.is_none();
         self.finish();
         Ok(*graph)

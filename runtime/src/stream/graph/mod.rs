@@ -141,7 +141,7 @@ impl Graph {
     fn change(&mut self, Node { graph, index }: Node) -> Result<&mut Launch> {
         let Some(Step::Launch(launch)) = self.steps.get_mut(index).filter(|_| graph == self.id) else {
             return Err(invalid!(
-                "launch {index} is of another graph; use the node that this one's `push` gave"
+                "launch {index} belongs to a different graph; use the node that this graph's `push` returned"
             ));
         };
         if !std::mem::replace(&mut launch.is_changed, true) {

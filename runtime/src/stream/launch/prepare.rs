@@ -215,7 +215,10 @@ impl Queue {
         kernel.check_independent(&grid)?;
         let launch = kernel.check(&queue.vm, &grid, args)?;
         if grid.is_empty() {
-            return Err(invalid!("{}: no packet has an empty grid; submit nothing", kernel.display_name()));
+            return Err(invalid!(
+                "{}: the grid is empty, which a packet cannot express; skip this launch",
+                kernel.display_name()
+            ));
         }
         if kernel.prints_to_buffer() {
             return Err(
