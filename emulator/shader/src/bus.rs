@@ -1,5 +1,6 @@
 //! What the shader core needs from the rest of the GPU.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
 use crate::{Site, Veto, WaveEvent};
@@ -10,6 +11,11 @@ pub trait Bus {
     ///
     /// The core keeps spans until [`Workgroup::run`](crate::Workgroup::run) returns, and no longer.
     fn translate(&self, address: u64) -> Option<Span<'_>>;
+
+    /// How the mapped memory from `address` on is backed at this moment.
+    fn backing(&self, _address: u64) -> Backing {
+        Backing::Present(0..u64::MAX)
+    }
 
     /// Delivers `s_sendmsg sendmsg(MSG_INTERRUPT)`; `payload` is the wave's M0.
     ///
@@ -54,6 +60,15 @@ pub struct Span<'a> {
     pub writable: bool,
     /// Whether instructions may be fetched.
     pub executable: bool,
+}
+
+/// Whether some GPU addresses take up memory of the host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// Nothing has touched them. They hold zeroes, and even reading those would take up memory.
+    Untouched(Range<u64>),
+    /// They do, or it is not known.
+    Present(Range<u64>),
 }
 
 /// The kind of a memory access.

@@ -27,7 +27,7 @@ mod trap;
 mod wave;
 mod workgroup;
 
-pub use bus::{Access, Bus, GridStep, Span};
+pub use bus::{Access, Backing, Bus, GridStep, Span};
 pub use cache::InstructionCache;
 pub use decode::{Decoded, decode};
 pub use dispatch::{Dispatch, Program, Scratch, TrapHandler};

@@ -1,8 +1,9 @@
 //! GPU memory, reached only through atomic operations on the bus's 64-bit words.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use crate::{Access, Bus, Coherence, Effect, Span, Veto, WaveEvent};
+use crate::{Access, Backing, Bus, Coherence, Effect, Span, Veto, WaveEvent};
 
 /// Why an instruction could not complete.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +41,10 @@ pub(crate) struct Memory<'a> {
     /// The address and value of the word that this instruction last read.
     read: (u64, u64),
     pending: Option<Store<'a>>,
+    /// What the bus last said of the memory that zeroes were stored to.
+    backing: Backing,
+    /// Whether this instruction has left out its store of zeroes.
+    has_skipped: bool,
 }
 
 struct Store<'a> {
@@ -51,7 +56,15 @@ struct Store<'a> {
 
 impl<'a> Memory<'a> {
     pub fn new(bus: &'a dyn Bus) -> Self {
-        Self { bus, is_observed: bus.is_observed(), spans: [NO_SPAN; 8], read: (NO_WORD, 0), pending: None }
+        Self {
+            bus,
+            is_observed: bus.is_observed(),
+            spans: [NO_SPAN; 8],
+            read: (NO_WORD, 0),
+            pending: None,
+            backing: Backing::Present(0..0),
+            has_skipped: false,
+        }
     }
 
     pub fn announce(&self, event: WaveEvent<'_>) -> Result<(), Exception> {
@@ -109,6 +122,19 @@ impl<'a> Memory<'a> {
         self.word(address, access).ok().filter(|_| address.is_multiple_of(8))?;
         let Span { address: start, words, .. } = self.spans[0];
         words[((address - start) / 8) as usize..].get(..count)
+    }
+
+    /// Says whether a store of zeroes to `bytes` is left out, because nothing has touched them yet.
+    ///
+    /// The store counts as made at the moment when the bus said so. That answer is kept only while this thread does
+    /// nothing else with memory: until then it cannot have learnt of a later store by another, nor made one itself.
+    pub fn skips_zeroes(&mut self, bytes: Range<u64>) -> bool {
+        let (Backing::Untouched(known) | Backing::Present(known)) = &self.backing;
+        if !known.contains(&bytes.start) {
+            self.backing = self.bus.backing(bytes.start);
+        }
+        self.has_skipped = matches!(&self.backing, Backing::Untouched(known) if bytes.end <= known.end);
+        self.has_skipped
     }
 
     /// The instruction word at `address`.
@@ -179,6 +205,12 @@ impl<'a> Memory<'a> {
     pub fn finish(&mut self, publishes: bool) {
         self.read.0 = NO_WORD;
         self.commit();
+        if std::mem::take(&mut self.has_skipped) {
+            return;
+        }
+        if let Backing::Untouched(known) = &mut self.backing {
+            *known = 0..0;
+        }
         if publishes {
             fence(Ordering::SeqCst);
         }

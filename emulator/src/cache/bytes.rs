@@ -48,6 +48,12 @@ impl Contents {
         Self([word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)])
     }
 
+    /// Whether memory has exactly these bytes.
+    #[inline(always)]
+    pub fn is_in(&self, memory: &Backing) -> bool {
+        (0..8).fold(0, |bits, index| bits | self.0[index] ^ memory[index].load(Ordering::Relaxed)) == 0
+    }
+
     /// Those bytes of `mask` in which the two differ.
     #[inline(always)]
     pub fn differences(&self, other: &Self, mask: u64) -> u64 {

@@ -25,29 +25,31 @@ pub(super) struct Request {
     pub memory_type: MemoryType,
 }
 
+/// The fields are ordered so that a load which finds the line in place touches only the first 128 bytes.
+#[repr(C, align(64))]
 pub(super) struct Line {
-    /// What the caches hold in the `held` bytes.
-    cached: Contents,
-    /// What a card's memory would hold in the `dirty` bytes.
-    beneath: Contents,
+    fences: FenceCounts,
     held: u64,
-    /// The held bytes that L2 is yet to write back.
-    dirty: u64,
     /// What running kernels have announced stores to. Only memory knows the values, until those kernels end.
     in_flight: u64,
     /// What this GPU has stored since a cache above L2 took the line.
     overtaken: u64,
     /// The dirty bytes that have had no release even at the agent's scope.
     unreleased: u64,
-    /// The held bytes that a copy engine or a peer has written, and the last that did.
-    written_outside: (u64, Option<Actor>),
-    /// The last kernel that stored here, or else the one that brought the line in.
-    writer: Actor,
     /// Whether a cache above L2 holds it. All the compute units of a GPU count as one.
     is_near: bool,
     /// Whether memory has been given its old contents back, for the host to find.
     is_withheld: bool,
-    fences: FenceCounts,
+    /// What the caches hold in the `held` bytes.
+    cached: Contents,
+    /// The held bytes that L2 is yet to write back.
+    dirty: u64,
+    /// The held bytes that a copy engine or a peer has written, and the last that did.
+    written_outside: (u64, Option<Actor>),
+    /// The last kernel that stored here, or else the one that brought the line in.
+    writer: Actor,
+    /// What a card's memory would hold in the `dirty` bytes.
+    beneath: Contents,
 }
 
 impl Line {
@@ -85,6 +87,13 @@ impl Line {
         if self.is_withheld { self.reveal(memory) } else { Ok(()) }
     }
 
+    /// The line's bytes, if every cache holds them all and no store to them is still to be seen or released.
+    #[inline(always)]
+    pub fn held_everywhere(&self) -> Option<&Contents> {
+        let is_quiet = self.in_flight | self.overtaken | self.unreleased == 0;
+        (self.is_near && self.held == u64::MAX && is_quiet).then_some(&self.cached)
+    }
+
     #[inline(always)]
     pub fn load(&mut self, memory: &Backing, bytes: u64, request: &Request) -> Verdict {
         let Request { actor: reader, coherence, memory_type } = *request;
@@ -93,15 +102,18 @@ impl Line {
         if memory_type != MemoryType::NonCoherent && !self.is_near {
             self.held &= self.dirty;
         }
-        let (settled, holder) = (bytes & !self.in_flight, self.writer);
+        let settled = bytes & !self.in_flight;
         let unreleased = self.cached.differences(&self.beneath, settled & self.unreleased);
-        Conflict::check(unreleased, || Hazard::Unreleased { reader, holder })?;
+        Conflict::check(unreleased, || Hazard::Unreleased { reader, holder: self.writer })?;
         if !uses_near && !is_in_l2 {
             return Ok(());
         }
-        if settled & self.held != 0 {
+        if settled & self.held != 0 && !self.cached.is_in(memory) {
             let changed = self.cached.differences(&Contents::of(memory), settled & self.held);
-            Conflict::check(changed & self.dirty, || Hazard::Overwritten { writer: None, holder })?;
+            Conflict::check(changed & self.dirty, || Hazard::Overwritten {
+                writer: None,
+                holder: self.writer,
+            })?;
             Conflict::check(changed, || {
                 let (outside, writer) = self.written_outside;
                 let first = changed & changed.wrapping_neg();
@@ -109,13 +121,15 @@ impl Line {
             })?;
         }
         if uses_near {
-            let hazard = || Hazard::Stale { reader, writer: Some(holder), is_in_l2: false };
+            let hazard = || Hazard::Stale { reader, writer: Some(self.writer), is_in_l2: false };
             Conflict::check(settled & self.overtaken, hazard)?;
             self.is_near = true;
         }
-        self.cached.take(memory, !self.held & !self.in_flight);
-        self.written_outside.0 &= self.held;
-        self.held |= !self.in_flight;
+        if self.held != u64::MAX {
+            self.cached.take(memory, !self.held & !self.in_flight);
+            self.written_outside.0 &= self.held;
+            self.held |= !self.in_flight;
+        }
         Ok(())
     }
 

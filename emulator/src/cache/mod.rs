@@ -9,6 +9,7 @@ mod bytes;
 mod conflict;
 mod line;
 mod page;
+mod recent;
 mod sets;
 
 use std::sync::OnceLock;
@@ -18,9 +19,10 @@ use kfd_sys::PAGE_SIZE;
 
 use self::line::Request;
 use self::page::Portion;
+pub(crate) use self::recent::RecentLines;
 use self::sets::GpuCache;
 use crate::hardware::{Device, Stop};
-use crate::observer::{Activity, MemoryAccess, Observer};
+use crate::observer::{Activity, MemoryAccess};
 
 /// One for each GPU, made when it first runs a kernel.
 pub(crate) struct Caches(Vec<OnceLock<GpuCache>>);
@@ -36,8 +38,9 @@ impl Caches {
     }
 
     /// Splits an access by page.
-    fn access(&self, device: &Device, access: &MemoryAccess<'_>) -> Result<(), Stop> {
-        let MemoryAccess { actor, effect, coherence, mapping, mut ranges } = *access;
+    #[inline(always)]
+    pub fn access(&self, device: &Device, access: &MemoryAccess<'_>) -> Result<(), Stop> {
+        let MemoryAccess { actor, effect, coherence, mapping, mut ranges, recent } = *access;
         let request =
             Request { actor, coherence: widened(device, coherence), memory_type: mapping.memory_type };
         while let [first, rest @ ..] = ranges {
@@ -45,10 +48,13 @@ impl Caches {
             let end = address + PAGE_SIZE;
             let alongside =
                 rest.iter().take_while(|range| address <= range.start && range.end <= end).count();
-            self.access_page(&Portion { mapping, address, ranges: &ranges[..=alongside] }, effect, &request)?;
-            while address + PAGE_SIZE < first.end {
-                address += PAGE_SIZE;
-                self.access_page(&Portion { mapping, address, ranges: &ranges[..1] }, effect, &request)?;
+            let mut in_page = &ranges[..=alongside];
+            loop {
+                self.access_page(&Portion { mapping, address, ranges: in_page }, effect, &request, recent)?;
+                (address, in_page) = (address + PAGE_SIZE, &ranges[..1]);
+                if address >= first.end {
+                    break;
+                }
             }
             ranges = &rest[alongside..];
         }
@@ -56,7 +62,13 @@ impl Caches {
     }
 
     #[inline(always)]
-    fn access_page(&self, portion: &Portion<'_>, effect: Effect, request: &Request) -> Result<(), Stop> {
+    fn access_page(
+        &self,
+        portion: &Portion<'_>,
+        effect: Effect,
+        request: &Request,
+        recent: Option<&RecentLines>,
+    ) -> Result<(), Stop> {
         // A copy engine counts as outside even its own GPU's caches.
         let own = request.actor.packet.map(|_| request.actor.gpu as usize);
         for (gpu, cache) in self.0.iter().enumerate() {
@@ -68,17 +80,15 @@ impl Caches {
         }
         match own.map(|gpu| self.0[gpu].get_or_init(GpuCache::new)) {
             Some(cache) if matches!(effect, Effect::Fetch) => cache.fetch(portion),
-            Some(cache) => cache.access(portion, effect, request),
+            Some(cache) => cache.access(portion, effect, request, recent),
             None => Ok(()),
         }
     }
-}
 
-impl Observer for Caches {
-    fn observe(&self, device: &Device, activity: &Activity<'_>) -> Result<(), Stop> {
+    /// An error stops the GPU.
+    pub fn observe(&self, device: &Device, activity: &Activity<'_>) -> Result<(), Stop> {
         let widen = |scope: Option<Coherence>| scope.map(|scope| widened(device, scope));
         match (activity, self.0[device.index].get()) {
-            (Activity::Access(access), _) => self.access(device, access),
             (_, None) => Ok(()),
             (&Activity::Fence(CacheControl { write_back, invalidate }), Some(cache)) => {
                 cache.control(CacheControl { write_back: widen(write_back), invalidate: widen(invalidate) })

@@ -9,6 +9,7 @@ use kfd_sys::ioctl::AllocFlags;
 
 use super::bytes::{Backing, LINE_BYTES, byte_mask, ones};
 use super::line::{FenceCounts, Line, Request, Verdict};
+use super::recent::{RecentLines, Version};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, Mapping, PageId};
 use crate::observer::Actor;
@@ -28,6 +29,24 @@ pub(super) struct Portion<'a> {
 impl Portion<'_> {
     pub fn id(&self) -> PageId {
         self.mapping.memory.page_id(self.address - self.mapping.address)
+    }
+
+    /// Whether `recent` holds every line that is touched.
+    #[inline(always)]
+    pub fn is_held_by(&self, recent: &RecentLines, version: Version) -> bool {
+        let Some(memory) = backing(&self.mapping.memory, self.address - self.mapping.address) else {
+            return false;
+        };
+        for range in self.ranges {
+            let (start, end) =
+                (range.start.saturating_sub(self.address), (range.end - self.address).min(PAGE_SIZE));
+            for position in start / LINE_BYTES..end.div_ceil(LINE_BYTES) {
+                if !recent.holds(self.address + position * LINE_BYTES, version, &memory[position as usize]) {
+                    return false;
+                }
+            }
+        }
+        true
     }
 
     /// Visits each line with its position, its memory and the mask of the bytes touched.
@@ -110,13 +129,15 @@ impl Page {
         self.is_seen_by_host && self.exposed != 0
     }
 
-    /// A load, store or atomic by a kernel of this GPU.
+    /// A load, store or atomic by a kernel of this GPU. `recent` is told of the lines that a plain load finds in place.
+    #[inline(always)]
     pub fn access(
         &mut self,
         portion: &Portion<'_>,
         effect: Effect,
         request: &Request,
         fences: &FenceCounts,
+        recent: Option<(&RecentLines, Version)>,
     ) -> Result<(), Stop> {
         let (loads, stores) = (!matches!(effect, Effect::Store), !matches!(effect, Effect::Load));
         match self.users.iter_mut().find(|(user, _)| *user == request.actor) {
@@ -132,6 +153,11 @@ impl Page {
                 }
                 let line = &mut self.lines[usize::from(self.places[position])];
                 line.catch_up(memory, fences)?;
+                if let Some((recent, version)) = recent
+                    && let Some(contents) = line.held_everywhere()
+                {
+                    recent.remember(portion.address + position as u64 * LINE_BYTES, version, contents);
+                }
                 if loads {
                     line.load(memory, bytes, request)?;
                 }

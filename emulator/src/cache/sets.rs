@@ -1,13 +1,14 @@
 //! One GPU's caches: a bounded number of pages, in sets that threads lock one at a time.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, MutexGuard};
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 
 use super::bytes::ones;
 use super::line::{FenceCounts, Request};
 use super::page::{Page, Portion};
+use super::recent::{RecentLines, Version};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, PageId};
 use crate::observer::Actor;
@@ -79,6 +80,8 @@ impl Marks {
 
 pub(super) struct GpuCache {
     sets: Box<[Mutex<Set>]>,
+    /// For each set, a count of all that has happened to it except kernels' loads. It changes under the set's lock.
+    changes: Box<[AtomicU64; SETS]>,
     occupied: Marks,
     in_use: Marks,
     dirty: Marks,
@@ -93,14 +96,74 @@ impl GpuCache {
         let (occupied, in_use, dirty, exposed) = Default::default();
         let (near_invalidations, l2_invalidations, releases) = Default::default();
         let sets = (0..SETS).map(|_| Mutex::default()).collect();
-        Self { sets, occupied, in_use, dirty, exposed, near_invalidations, l2_invalidations, releases }
+        let changes = Box::new([const { AtomicU64::new(0) }; SETS]);
+        Self {
+            sets,
+            changes,
+            occupied,
+            in_use,
+            dirty,
+            exposed,
+            near_invalidations,
+            l2_invalidations,
+            releases,
+        }
     }
 
     /// A load, store or atomic by a kernel of this GPU.
-    pub fn access(&self, portion: &Portion<'_>, effect: Effect, request: &Request) -> Result<(), Stop> {
+    #[inline(always)]
+    pub fn access(
+        &self,
+        portion: &Portion<'_>,
+        effect: Effect,
+        request: &Request,
+        recent: Option<&RecentLines>,
+    ) -> Result<(), Stop> {
+        let recent =
+            recent.filter(|_| matches!(effect, Effect::Load) && request.coherence == Coherence::Workgroup);
+        if let Some(recent) = recent
+            && portion.is_held_by(recent, self.version(set_of(portion.id()), &self.fences()))
+        {
+            return Ok(());
+        }
+        self.access_locked(portion, effect, request, recent)
+    }
+
+    #[inline(always)]
+    fn fences(&self) -> FenceCounts {
+        FenceCounts {
+            near_invalidations: self.near_invalidations.load(Ordering::Acquire),
+            l2_invalidations: self.l2_invalidations.load(Ordering::Acquire),
+            releases: self.releases.load(Ordering::Acquire),
+        }
+    }
+
+    #[inline(always)]
+    fn version(&self, set: usize, fences: &FenceCounts) -> Version {
+        Version(
+            self.changes[set].load(Ordering::Acquire) + fences.near_invalidations + fences.l2_invalidations,
+        )
+    }
+
+    /// Locks a set for something other than a kernel's load.
+    fn lock_to_change(&self, set: usize) -> MutexGuard<'_, Set> {
+        let guard = self.sets[set].lock();
+        self.changes[set].store(self.changes[set].load(Ordering::Relaxed) + 1, Ordering::Release);
+        guard
+    }
+
+    #[inline(never)]
+    fn access_locked(
+        &self,
+        portion: &Portion<'_>,
+        effect: Effect,
+        request: &Request,
+        recent: Option<&RecentLines>,
+    ) -> Result<(), Stop> {
         let id = portion.id();
         let index = set_of(id);
-        let mut set = self.sets[index].lock();
+        let mut set =
+            if matches!(effect, Effect::Load) { self.sets[index].lock() } else { self.lock_to_change(index) };
         self.in_use.add(index);
         let Some(page) = set.admit(id, portion)? else {
             if effect != Effect::Load && !set.unrecorded_writers.contains(&request.actor) {
@@ -108,12 +171,14 @@ impl GpuCache {
             }
             return Ok(());
         };
-        let fences = FenceCounts {
-            near_invalidations: self.near_invalidations.load(Ordering::Acquire),
-            l2_invalidations: self.l2_invalidations.load(Ordering::Acquire),
-            releases: self.releases.load(Ordering::Acquire),
-        };
-        page.access(portion, effect, request, &fences)?;
+        let fences = self.fences();
+        page.access(
+            portion,
+            effect,
+            request,
+            &fences,
+            recent.map(|recent| (recent, self.version(index, &fences))),
+        )?;
         self.occupied.add(index);
         if page.is_dirty() {
             self.dirty.add(index);
@@ -145,14 +210,14 @@ impl GpuCache {
         if !marks.has(set_of(id)) {
             return Ok(());
         }
-        self.sets[set_of(id)].lock().find(id).map_or(Ok(()), visit)
+        self.lock_to_change(set_of(id)).find(id).map_or(Ok(()), visit)
     }
 
     /// Visits the marked sets. A mark stays if `visit` says so.
     fn sweep(&self, marks: &Marks, visit: impl Fn(&mut Set) -> Result<bool, Stop>) -> Result<(), Stop> {
-        for (word, sets) in marks.0.iter().zip(self.sets.chunks(64)) {
+        for (word, first) in marks.0.iter().zip((0..).step_by(64)) {
             for position in ones(word.load(Ordering::Acquire)) {
-                let mut set = sets[position].lock();
+                let mut set = self.lock_to_change(first + position);
                 if !visit(&mut set)? {
                     word.fetch_and(!(1 << position), Ordering::AcqRel);
                 }

@@ -152,6 +152,17 @@ impl HostMemory {
         unsafe { std::slice::from_raw_parts(self.address as *const AtomicU64, (self.bytes / 8) as usize) }
     }
 
+    /// How many bytes from `offset` on lie in pages that nothing has touched yet, in any process.
+    pub fn untouched_bytes(&self, offset: u64) -> u64 {
+        let position = self.first_page.number * PAGE_SIZE + offset;
+        match self.file.as_ref().map(|file| fs::seek(file, fs::SeekFrom::Data(position))) {
+            Some(Ok(data)) => (data - position).min(self.bytes - offset),
+            // The file has no data from there to its end.
+            Some(Err(rustix::io::Errno::NXIO)) => self.bytes - offset,
+            _ => 0,
+        }
+    }
+
     /// Lent pages, as those before an offset and the rest.
     pub fn split_at(&self, offset: u64) -> [Self; 2] {
         assert!(self.file.is_none() && offset <= self.bytes && offset.is_multiple_of(PAGE_SIZE));

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use aqlrt_shader::Span;
+use aqlrt_shader::{Backing, Span};
 use bytemuck::Pod;
+use kfd_sys::PAGE_SIZE;
 use kfd_sys::ioctl::AllocFlags;
 
 use super::{HostMemory, MemoryType};
@@ -54,6 +55,15 @@ impl Mapping {
             writable: self.flags.contains(AllocFlags::WRITABLE),
             executable: self.flags.contains(AllocFlags::EXECUTABLE),
         })
+    }
+
+    /// How the memory from `address` on is backed at this moment.
+    pub fn backing(&self, address: u64) -> Backing {
+        match self.memory.untouched_bytes(address - self.address) {
+            0 if self.memory.file().is_none() => Backing::Present(self.address..self.end()),
+            0 => Backing::Present(address..(address + 1).next_multiple_of(PAGE_SIZE)),
+            bytes => Backing::Untouched(address..address + bytes),
+        }
     }
 
     pub fn is_host_memory(&self) -> bool {

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 
-use crate::cache::Caches;
+use crate::cache::{Caches, RecentLines};
 use crate::hardware::{Device, Stop};
 use crate::memory::Mapping;
 
@@ -42,51 +42,50 @@ pub(crate) struct MemoryAccess<'a> {
     pub mapping: &'a Mapping,
     /// Each lies inside the mapping.
     pub ranges: &'a [Range<u64>],
+    /// What this thread has loaded for the same kernel.
+    pub recent: Option<&'a RecentLines>,
 }
 
+/// What happens to the caches, other than an access.
 pub(crate) enum Activity<'a> {
-    Access(MemoryAccess<'a>),
     /// A packet's acquire fence, or a kernel's cache instruction.
     Fence(CacheControl),
     /// A PM4 or SDMA command, which names caches and not scopes: the system's scope stands for L2.
     CacheCommand(CacheControl),
     /// A packet's work has ended. If it `signals`, the host is about to hear of that.
-    Completion {
-        actor: Actor,
-        release: Option<Coherence>,
-        signals: bool,
-    },
+    Completion { actor: Actor, release: Option<Coherence>, signals: bool },
     /// A compute queue is gone, and its unfinished packets with it.
-    QueueEnd {
-        queue: u32,
-    },
+    QueueEnd { queue: u32 },
     /// The GPU is about to lose a mapping.
     Unmap(&'a Mapping),
 }
 
-pub(crate) trait Observer: Send + Sync {
-    /// An error stops the GPU.
-    fn observe(&self, device: &Device, activity: &Activity<'_>) -> Result<(), Stop>;
-}
-
-/// All who listen.
+/// The checks of the data caches and of the bus behind them, unless the machine has no caches.
 #[derive(Default)]
-pub(crate) struct Observers(Vec<Box<dyn Observer>>);
+pub(crate) struct Observers(Option<Caches>);
 
 impl Observers {
-    /// Those that check the data caches of so many GPUs, and the bus behind them.
+    /// Those of a machine with so many GPUs.
     pub fn of_caches(gpus: usize) -> Self {
-        Self(vec![Box::new(pcie::PcieAtomics), Box::new(Caches::new(gpus))])
+        Self(Some(Caches::new(gpus)))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
+    /// An error stops the GPU.
     pub fn announce(&self, device: &Device, activity: &Activity<'_>) -> Result<(), Stop> {
-        for observer in &self.0 {
-            observer.observe(device, activity)?;
+        self.0.as_ref().map_or(Ok(()), |caches| caches.observe(device, activity))
+    }
+
+    /// An error stops the GPU.
+    #[inline(always)]
+    pub fn announce_access(&self, device: &Device, access: MemoryAccess<'_>) -> Result<(), Stop> {
+        let Some(caches) = &self.0 else { return Ok(()) };
+        if let Effect::Atomic { operation } = access.effect {
+            pcie::check_atomic(device, access, operation)?;
         }
-        Ok(())
+        caches.access(device, &access)
     }
 }

@@ -1,13 +1,11 @@
 //! Finds the atomics of kernels that PCIe cannot carry, by ROCm's "Hardware atomics operation support".
 
-use aqlrt_shader::{Coherence, Effect};
+use aqlrt_shader::Coherence;
 
-use super::{Activity, Observer};
+use super::MemoryAccess;
 use crate::config::Generation;
 use crate::hardware::{Device, Stop, require};
 use crate::memory::MemoryType;
-
-pub(super) struct PcieAtomics;
 
 /// Whether an operation is an integer's add, swap or compare-and-swap.
 fn pcie_has(operation: &str) -> bool {
@@ -15,33 +13,29 @@ fn pcie_has(operation: &str) -> bool {
     matches!(verb, "add" | "swap" | "cmpswap") && !kind.starts_with('f')
 }
 
-impl Observer for PcieAtomics {
-    fn observe(&self, device: &Device, activity: &Activity<'_>) -> Result<(), Stop> {
-        let Activity::Access(access) = activity else { return Ok(()) };
-        let Effect::Atomic { operation } = access.effect else { return Ok(()) };
-        // These GPUs fall back on a load and a store, which is still atomic among their own waves.
-        let falls_back = device.model.xccs > 1 || device.model.generation() == Generation::Gfx12;
-        let (needs_the_bus, outcome) = if falls_back {
-            (access.coherence == Coherence::System, "it is atomic only within the GPU")
-        } else {
-            (access.mapping.memory_type == MemoryType::Uncached, "it does nothing")
-        };
-        if !needs_the_bus || !access.mapping.is_over_pcie {
-            return Ok(());
-        }
-        let (actor, address) = (access.actor, access.ranges[0].start);
-        require!(
-            device.config.pcie_atomics,
-            NoPcieAtomics,
-            "{actor} sends the atomic {operation} to {address:#x} from a slot that carries no atomics, so {outcome}; \
-             keep the value in the GPU's own memory"
-        );
-        require!(
-            pcie_has(operation),
-            NoPcieAtomics,
-            "{actor} sends the atomic {operation} to {address:#x} over PCIe, which lacks it, so {outcome}; \
-             use an integer add, a swap or a compare-and-swap"
-        );
-        Ok(())
+pub(super) fn check_atomic(device: &Device, access: MemoryAccess<'_>, operation: &str) -> Result<(), Stop> {
+    // These GPUs fall back on a load and a store, which is still atomic among their own waves.
+    let falls_back = device.model.xccs > 1 || device.model.generation() == Generation::Gfx12;
+    let (needs_the_bus, outcome) = if falls_back {
+        (access.coherence == Coherence::System, "it is atomic only within the GPU")
+    } else {
+        (access.mapping.memory_type == MemoryType::Uncached, "it does nothing")
+    };
+    if !needs_the_bus || !access.mapping.is_over_pcie {
+        return Ok(());
     }
+    let (actor, address) = (access.actor, access.ranges[0].start);
+    require!(
+        device.config.pcie_atomics,
+        NoPcieAtomics,
+        "{actor} sends the atomic {operation} to {address:#x} from a slot that carries no atomics, so {outcome}; \
+             keep the value in the GPU's own memory"
+    );
+    require!(
+        pcie_has(operation),
+        NoPcieAtomics,
+        "{actor} sends the atomic {operation} to {address:#x} over PCIe, which lacks it, so {outcome}; \
+             use an integer add, a swap or a compare-and-swap"
+    );
+    Ok(())
 }

@@ -8,6 +8,7 @@ use kfd_sys::aql::Scope;
 use kfd_sys::ioctl::AllocFlags;
 
 use super::Context;
+use crate::cache::RecentLines;
 use crate::hardware::Stop;
 use crate::memory::Mapping;
 use crate::observer::{Activity, Actor, MemoryAccess};
@@ -58,34 +59,47 @@ impl<'a> Context<'a> {
         }
         let range = address..address.saturating_add(bytes as u64);
         let find = |address| self.pages.find(address).ok();
-        self.announce_access((self.actor(packet), effect, Coherence::System), slice::from_ref(&range), &find)
+        self.announce_access(
+            (self.actor(packet), effect, Coherence::System),
+            slice::from_ref(&range),
+            None,
+            find,
+        )
     }
 
-    /// Announces an access once for each mapping. What `find` does not find is about to fault, and registers are
-    /// not memory.
+    /// Announces an access once for each mapping. An address that `find` does not find is about to fault, so nothing
+    /// more is announced. Nor are the GPU's registers, which are not memory.
+    #[inline(always)]
     pub(super) fn announce_access(
         self,
         (actor, effect, coherence): (Actor, Effect, Coherence),
         mut ranges: &[Range<u64>],
-        find: &dyn Fn(u64) -> Option<&'a Mapping>,
+        recent: Option<&RecentLines>,
+        find: impl Fn(u64) -> Option<&'a Mapping>,
     ) -> Result<(), Stop> {
-        let announce = |mapping: &Mapping, ranges: &[Range<u64>]| {
-            if mapping.flags.intersects(AllocFlags::DOORBELL | AllocFlags::MMIO_REMAP) {
-                return Ok(());
-            }
-            self.announce(&Activity::Access(MemoryAccess { actor, effect, coherence, mapping, ranges }))
-        };
+        // Where the first range goes on, if its start lay in another mapping and has been announced.
+        let mut resumed = None;
         while let Some(first) = ranges.first() {
-            let Some(mapping) = find(first.start).filter(|_| first.start < first.end) else { break };
+            let next = resumed.unwrap_or(first.start);
+            let Some(mapping) = find(next).filter(|_| next < first.end) else {
+                if resumed.take().is_none() {
+                    break;
+                }
+                ranges = &ranges[1..];
+                continue;
+            };
             let (start, end) = (mapping.address, mapping.end());
             let inside = ranges.iter().take_while(|range| start <= range.start && range.end <= end).count();
-            if inside > 0 {
-                announce(mapping, &ranges[..inside])?;
-            } else {
-                announce(mapping, slice::from_ref(&(first.start..end)))?;
-                self.announce_access((actor, effect, coherence), slice::from_ref(&(end..first.end)), find)?;
+            let part = next..first.end.min(end);
+            if !mapping.flags.intersects(AllocFlags::DOORBELL | AllocFlags::MMIO_REMAP) {
+                let ranges = if inside > 0 { &ranges[..inside] } else { slice::from_ref(&part) };
+                let access = MemoryAccess { actor, effect, coherence, mapping, ranges, recent };
+                self.hardware.observers.announce_access(self.device, access)?;
             }
-            ranges = &ranges[inside.max(1)..];
+            resumed = (end < first.end).then_some(end);
+            if resumed.is_none() {
+                ranges = &ranges[inside.max(1)..];
+            }
         }
         Ok(())
     }

@@ -6,18 +6,21 @@ use std::ops::Range;
 
 use crate::sync::Mutex;
 use aqlrt_check::Level;
-use aqlrt_shader::{Access, Bus, Effect, Error, GridStep, Launch, Site, Span, Veto, WaveEvent};
+use aqlrt_shader::{
+    Access, Backing, Bus, Coherence, Effect, Error, GridStep, Launch, Site, Span, Veto, WaveEvent,
+};
 use kfd_sys::PAGE_SIZE;
 
 use super::Context;
 use crate::Rule;
+use crate::cache::RecentLines;
 use crate::hardware::Stop;
 use crate::memory::{Fault, Mapping};
-use crate::observer::Activity;
+use crate::observer::{Activity, Actor};
 
 pub(super) struct QueueBus<'a> {
     context: Context<'a>,
-    packet: u64,
+    actor: Actor,
     launch: Option<&'a Launch>,
     pub was_heard: Cell<bool>,
     checks_stores: bool,
@@ -35,6 +38,7 @@ pub(super) struct QueueBus<'a> {
     recent: [Cell<Option<&'a Mapping>>; 4],
     /// The mappings whose pages have been seen to exist.
     verified: RefCell<BTreeSet<u64>>,
+    lines: RecentLines,
 }
 
 impl<'a> QueueBus<'a> {
@@ -43,7 +47,7 @@ impl<'a> QueueBus<'a> {
         let checks_stores = context.hardware.checks.checker.level() == Level::Stores;
         Self {
             context,
-            packet,
+            actor: context.actor(Some(packet)),
             launch,
             was_heard,
             checks_stores,
@@ -54,6 +58,7 @@ impl<'a> QueueBus<'a> {
             veto,
             recent,
             verified,
+            lines: RecentLines::default(),
         }
     }
 
@@ -94,6 +99,27 @@ impl<'a> QueueBus<'a> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn observe_access(
+        &self,
+        effect: Effect,
+        coherence: Coherence,
+        ranges: &[Range<u64>],
+    ) -> Result<(), Veto> {
+        let is_store = !matches!(effect, Effect::Load | Effect::Fetch);
+        if self.refused_pages.is_some() && !matches!(effect, Effect::Fetch) {
+            self.check_mapped(ranges, is_store)?;
+        }
+        if self.checks_stores && is_store {
+            self.check_store(ranges)?;
+        }
+        self.context
+            .announce_access((self.actor, effect, coherence), ranges, Some(&self.lines), |address| {
+                self.find(address)
+            })
+            .map_err(|cause| self.veto(cause))
+    }
+
     fn veto(&self, cause: Stop) -> Veto {
         self.veto.replace(Some(cause));
         Veto
@@ -113,6 +139,7 @@ impl<'a> QueueBus<'a> {
         }
     }
 
+    #[inline(always)]
     fn find(&self, address: u64) -> Option<&'a Mapping> {
         for slot in &self.recent {
             if let Some(mapping) = slot.get()
@@ -121,6 +148,11 @@ impl<'a> QueueBus<'a> {
                 return Some(mapping);
             }
         }
+        self.find_in_page_table(address)
+    }
+
+    #[inline(never)]
+    fn find_in_page_table(&self, address: u64) -> Option<&'a Mapping> {
         let mapping = self.context.pages.find(address).ok()?;
         if mapping.is_host_memory() && self.verified.borrow_mut().insert(mapping.address) {
             mapping.memory.notice_loss();
@@ -135,6 +167,10 @@ impl Bus for QueueBus<'_> {
         self.find(address)?.span(address).ok()
     }
 
+    fn backing(&self, address: u64) -> Backing {
+        self.find(address).map_or(Backing::Present(0..0), |mapping| mapping.backing(address))
+    }
+
     fn is_observed(&self) -> bool {
         self.checks_stores || self.refused_pages.is_some() || !self.context.hardware.observers.is_empty()
     }
@@ -145,22 +181,16 @@ impl Bus for QueueBus<'_> {
     }
 
     fn observe(&self, event: WaveEvent<'_>) -> Result<(), Veto> {
-        let outcome = match event {
-            WaveEvent::Access { effect, coherence, ranges } => {
-                let is_store = !matches!(effect, Effect::Load | Effect::Fetch);
-                if effect != Effect::Fetch {
-                    self.check_mapped(ranges, is_store)?;
-                }
-                if self.checks_stores && is_store {
-                    self.check_store(ranges)?;
-                }
-                let actor = self.context.actor(Some(self.packet));
-                self.context
-                    .announce_access((actor, effect, coherence), ranges, &|address| self.find(address))
+        match event {
+            // The commonest access gets a copy of the code in which its kind is a constant.
+            WaveEvent::Access { effect: Effect::Load, coherence: Coherence::Workgroup, ranges } => {
+                self.observe_access(Effect::Load, Coherence::Workgroup, ranges)
             }
-            WaveEvent::CacheControl(control) => self.context.announce(&Activity::Fence(control)),
-        };
-        outcome.map_err(|cause| self.veto(cause))
+            WaveEvent::Access { effect, coherence, ranges } => self.observe_access(effect, coherence, ranges),
+            WaveEvent::CacheControl(control) => {
+                self.context.announce(&Activity::Fence(control)).map_err(|cause| self.veto(cause))
+            }
+        }
     }
 
     fn global_barrier(&self, resource: u32, step: GridStep) -> Result<u64, Veto> {

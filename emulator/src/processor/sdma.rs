@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering;
 
 use aqlrt_check::Work;
 use aqlrt_shader::Effect;
+use kfd_sys::ioctl::AllocFlags;
 use serde_json::json;
 
 use super::{Context, Watch};
 use crate::Rule;
 use crate::config::{Generation, Model};
 use crate::hardware::{Stop, require};
-use crate::memory::Fault;
+use crate::memory::{Fault, Mapping};
 
 /// The bytes that one queue moves before the others have a turn.
 const TURN_BYTES: u64 = 1 << 20;
@@ -402,7 +403,14 @@ impl SdmaQueue {
         self.begin_transfer(context, None, target)?;
         self.check_transfer(context, None, target..target + size_of_val(data) as u64)?;
         context.announce_bytes(None, Effect::Store, target, size_of_val(data))?;
-        context.pages.write(target, bytemuck::cast_slice(data))?;
+        // Pages that nothing has touched hold zeroes already, and take up no memory while they stay so.
+        let is_untouched = |mapping: &Mapping| {
+            mapping.flags.contains(AllocFlags::WRITABLE)
+                && mapping.memory.untouched_bytes(target - mapping.address) >= size_of_val(data) as u64
+        };
+        if !(data.iter().all(|&word| word == 0) && context.pages.find(target).is_ok_and(is_untouched)) {
+            context.pages.write(target, bytemuck::cast_slice(data))?;
+        }
         self.turn_bytes += size_of_val(data) as u64;
         Ok(())
     }

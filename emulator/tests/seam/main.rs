@@ -22,3 +22,4 @@ mod sdma;
 mod setup;
 mod svm;
 mod turns;
+mod zeroes;

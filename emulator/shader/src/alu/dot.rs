@@ -3,19 +3,35 @@
 use super::value::{Brains, Half, Halves, narrow_bf16, power_of_two, round_to_odd, widen_bf16};
 use super::{Float8, Function, Type, each, simd};
 use crate::isa::Isa;
-use crate::lanes::{bits, signed_bits};
+use crate::lanes::bits;
 
 /// The dot product of `size`-bit integers; `signed` tells of each factor and of the accumulator.
 pub(crate) fn integer_dot(size: u32, signed: [bool; 3], saturate: bool) -> Function {
-    let part = |word, first, size, signed| {
-        if signed { i64::from(signed_bits(word, first, size)) } else { bits(word, first, size).into() }
-    };
+    match size {
+        4 => dot_of_parts::<4>(signed, saturate),
+        8 => dot_of_parts::<8>(signed, saturate),
+        _ => dot_of_parts::<16>(signed, saturate),
+    }
+}
+
+fn dot_of_parts<const SIZE: u32>(signed: [bool; 3], saturate: bool) -> Function {
+    // Flipping a part's sign bit and then taking that bit's weight away extends the sign, with no branch.
+    let [a_sign, b_sign] = [signed[0], signed[1]].map(|signed| u32::from(signed) << (SIZE - 1));
+    let part = |word, index: u32, sign: u32| (bits(word, index * SIZE, SIZE) ^ sign) as i32 - sign as i32;
+    let product = move |a, b, index| i64::from(part(a, index, a_sign)) * i64::from(part(b, index, b_sign));
+    if !saturate {
+        return simd(
+            #[inline(always)]
+            move |a: u32, b: u32, c: u32| {
+                (0..32 / SIZE).fold(c, |sum, index| sum.wrapping_add(product(a, b, index) as u32))
+            },
+        );
+    }
     let least = if signed[2] { i32::MIN.into() } else { 0 };
     each(move |a: u32, b: u32, c: u32| {
-        let firsts = (0..32).step_by(size as usize);
-        let products = firsts.map(|first| part(a, first, size, signed[0]) * part(b, first, size, signed[1]));
-        let sum = products.sum::<i64>() + part(c, 0, 32, signed[2]);
-        (if saturate { sum.clamp(least, least + i64::from(u32::MAX)) } else { sum }) as u32
+        let addend = if signed[2] { i64::from(c.cast_signed()) } else { c.into() };
+        let sum = (0..32 / SIZE).fold(addend, |sum, index| sum + product(a, b, index));
+        sum.clamp(least, least + i64::from(u32::MAX)) as u32
     })
 }
 

@@ -203,8 +203,8 @@ fn wide_half_wave<A, F: Signature<A>>(function: &F, simd: Avx2, lanes: &mut Lane
 fn lane_by_lane(body: &dyn Body, result: Type, lanes: &mut Lanes) -> u64 {
     let mut flags = 0;
     for lane in lanes_in(lanes.active) {
-        let [a, b, c] = lanes.sources.map(|register| lanes.file.lane(register, lane, true));
-        let (value, flag) = body.lane(a, b, c, lanes.flags >> lane & 1 != 0);
+        let source = |index: usize| lanes.file.lane(lanes.sources[index], lane, true);
+        let (value, flag) = body.lane(source(0), source(1), source(2), lanes.flags >> lane & 1 != 0);
         if result != Type::None {
             lanes.file.set_lane(lanes.destination, lane, value, result.is_wide());
         }

@@ -86,7 +86,7 @@ impl Machine<'_> {
         self.announce_ranges(action, coherence)
     }
 
-    fn announce_ranges(&self, action: &Action, coherence: Coherence) -> Result<(), Exception> {
+    pub(super) fn announce_ranges(&self, action: &Action, coherence: Coherence) -> Result<(), Exception> {
         if self.ranges.is_empty() {
             return Ok(());
         }

@@ -11,7 +11,7 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
     // gfx10 and gfx11 run a wave64 as two halves, and the LDS crossbar serves one at a time.
     let reach = if matches!(family, Family::Gfx10 | Family::Gfx11) { 32 } else { lanes };
     let addressed = |wave: &Wave, address: u16, offset: u32, lane: usize| {
-        lane / reach * reach + wave.vector(address).0[lane].wrapping_add(offset) as usize / 4 % reach
+        lane & !(reach - 1) | (wave.vector(address).0[lane].wrapping_add(offset) as usize / 4) & (reach - 1)
     };
     match *op {
         CrossLane::Read { destination, source, lane } => {
@@ -23,30 +23,28 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
             wave.vector_mut(destination).0[lane] = value;
         }
         CrossLane::Gather { destination, source, pattern, fetch_inactive, zero_fill } => {
-            let mut result = wave.vector(destination).clone();
-            for lane in lanes_in(exec) {
-                let in_row = |selector: u64, other: bool| {
-                    (lane & !15 ^ usize::from(other) << 4) | selector as usize & 15
-                };
-                let origin = match pattern {
-                    Pattern::Addressed { address, offset } => addressed(wave, address, offset, lane),
-                    Pattern::Swizzle(control) => lane & 32 | swizzle(control, lane as u32 % 32) as usize,
-                    Pattern::Row { selectors: [low, high], other } => {
-                        in_row(join(wave.word(low), wave.word(high)) >> (lane % 16 * 4), other)
-                    }
-                    Pattern::VariableRow { selectors, other } => {
-                        in_row(wave.vectors.lane(selectors, lane, false), other)
-                    }
-                    Pattern::OtherHalf if lanes == 32 => continue,
-                    Pattern::OtherHalf => lane ^ 32,
-                };
-                if fetch_inactive || exec >> origin & 1 != 0 {
-                    result.0[lane] = wave.vector(source).0[origin];
-                } else if zero_fill {
-                    result.0[lane] = 0;
+            let readable = if fetch_inactive { u64::MAX } else { exec };
+            let moved = Gather { wave, destination, source, readable, zero_fill };
+            let in_row = |lane: usize, selector: u64, other: bool| {
+                (lane & !15 ^ usize::from(other) << 4) | selector as usize & 15
+            };
+            *wave.vector_mut(destination) = match pattern {
+                Pattern::Addressed { address, offset } => {
+                    moved.by(|lane| addressed(wave, address, offset, lane))
                 }
-            }
-            *wave.vector_mut(destination) = result;
+                Pattern::Swizzle(control) => {
+                    moved.by(|lane| lane & 32 | swizzle(control, lane as u32 % 32) as usize)
+                }
+                Pattern::Row { selectors: [low, high], other } => {
+                    let selectors = join(wave.word(low), wave.word(high));
+                    moved.by(|lane| in_row(lane, selectors >> (lane % 16 * 4), other))
+                }
+                Pattern::VariableRow { selectors, other } => {
+                    moved.by(|lane| in_row(lane, wave.vectors.lane(selectors, lane, false), other))
+                }
+                Pattern::OtherHalf if lanes == 32 => return,
+                Pattern::OtherHalf => moved.by(|lane| lane ^ 32),
+            };
         }
         CrossLane::Scatter { destination, source, address, offset } => {
             let (mut result, width) = (Register::ZERO, wave.width);
@@ -62,6 +60,40 @@ pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
                 wave.vector_mut(to).0[lane] = from.0[lane ^ run];
             }
         }
+    }
+}
+
+/// A move in which each active lane reads `source` in some other lane.
+struct Gather<'a> {
+    wave: &'a Wave,
+    destination: u16,
+    source: u16,
+    /// The lanes that can be read.
+    readable: u64,
+    /// Whether a lane that addresses any other gets 0, instead of keeping its value.
+    zero_fill: bool,
+}
+
+impl Gather<'_> {
+    /// The destination's new value, where `origin` gives the lane that each lane reads.
+    #[inline(always)]
+    fn by(&self, origin: impl Fn(usize) -> usize) -> Register {
+        let (mut result, source) =
+            (self.wave.vector(self.destination).clone(), self.wave.vector(self.source));
+        // With every lane active, every lane can be read.
+        if self.wave.exec() == self.wave.width.mask() {
+            result.update(self.wave.width, |lane, _| source.0[origin(lane) % 64]);
+            return result;
+        }
+        for lane in lanes_in(self.wave.exec()) {
+            let origin = origin(lane);
+            if self.readable >> origin & 1 != 0 {
+                result.0[lane] = source.0[origin];
+            } else if self.zero_fill {
+                result.0[lane] = 0;
+            }
+        }
+        result
     }
 }
 

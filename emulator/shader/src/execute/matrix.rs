@@ -46,14 +46,23 @@ fn flushed(op: &MatrixOp, matrix: &Matrix, mut values: Vec<f64>) -> Vec<f64> {
 #[inline(always)]
 fn accumulate(op: &MatrixOp, a: &[f64], b: &[f64], sums: &mut [f64]) {
     let rounds_each_step = matches!(op.inputs[0].element, Element::F32);
+    // With B's rows side by side, the innermost loop is over neighbours and is vectorised.
+    let mut rows = vec![0.0; b.len()];
+    for (rows, columns) in rows.chunks_exact_mut(op.size * op.depth).zip(b.chunks_exact(op.size * op.depth)) {
+        for (index, column) in columns.chunks_exact(op.depth).enumerate() {
+            for (k, &value) in column.iter().enumerate() {
+                rows[k * op.size + index] = value;
+            }
+        }
+    }
     for (row, (sums, factors)) in sums.chunks_exact_mut(op.size).zip(a.chunks_exact(op.depth)).enumerate() {
-        let columns = &b[row / op.size * op.size * op.depth..];
-        for (k, &factor) in factors.iter().enumerate() {
-            for (sum, column) in sums.iter_mut().zip(columns.chunks_exact(op.depth)) {
+        let rows = &rows[row / op.size * op.size * op.depth..];
+        for (&factor, row) in factors.iter().zip(rows.chunks_exact(op.size)) {
+            for (sum, &other) in sums.iter_mut().zip(row) {
                 *sum = if rounds_each_step {
-                    (factor as f32).mul_add(column[k] as f32, *sum as f32).into()
+                    (factor as f32).mul_add(other as f32, *sum as f32).into()
                 } else {
-                    factor.mul_add(column[k], *sum)
+                    factor.mul_add(other, *sum)
                 };
             }
         }

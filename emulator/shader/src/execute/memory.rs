@@ -44,16 +44,32 @@ fn extend(value: u32, bytes: u32, signed: bool) -> u32 {
     if signed { signed_bits(value, 0, 8 * bytes) as u32 } else { bits(value, 0, 8 * bytes) }
 }
 
+/// What a register that held `old` holds after a load of `size` bytes, which are the low ones of `value`.
+#[inline(always)]
+pub(super) fn loaded(old: u32, value: u32, (size, signed, field): (u32, bool, Field), sram_ecc: bool) -> u32 {
+    // ECC covers whole registers, so a load cannot keep half of one (LLVM's `d16PreservesUnusedBits`).
+    let kept = if sram_ecc { 0 } else { old };
+    if size == 4 { value } else { field.insert(kept, extend(value, size, signed)) }
+}
+
 impl Machine<'_> {
     #[inline(never)]
     pub(super) fn vector_memory(&mut self, wave: &mut Wave, op: &MemoryOp) -> Result<(), Exception> {
-        self.with_addresses::<false>(wave, op)?;
+        match self.access_whole_wave(wave, op) {
+            Some(outcome) => outcome?,
+            None => self.access_lane_by_lane(wave, op)?,
+        }
         let stores = matches!(op.action, Action::Store { .. });
         self.memory.finish(stores && !matches!(op.address, Address::Scratch { .. } | Address::Lds { .. }));
         if let Some(size) = op.transposed {
             super::cross_lane::transpose(wave, op.destination, size as usize);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn access_lane_by_lane(&mut self, wave: &mut Wave, op: &MemoryOp) -> Result<(), Exception> {
+        self.with_addresses::<false>(wave, op)
     }
 
     /// Works out how the lanes find their addresses. Then it makes the access, or only `LISTS` its pieces.
@@ -148,20 +164,14 @@ impl Machine<'_> {
             match op.action {
                 Action::Load { bytes, signed, field } => {
                     let (size, dwords) = (bytes.min(4), bytes.div_ceil(4) as usize);
-                    let exec = wave.exec();
-                    // ECC covers whole registers, so a load cannot keep half of one (LLVM's `d16PreservesUnusedBits`).
-                    let kept = if self.launch.dispatch.sram_ecc { 0 } else { u32::MAX };
+                    let (exec, sram_ecc) = (wave.exec(), self.launch.dispatch.sram_ecc);
                     let registers =
                         &mut wave.vectors[usize::from(op.destination) + part * dwords..][..dwords];
                     for lane in lanes_in(exec) {
                         for (register, offset) in registers.iter_mut().zip((offset..).step_by(4)) {
                             let value = self.load(&locate, lane, offset, size)?;
                             let word = &mut register.0[lane];
-                            *word = if size == 4 {
-                                value
-                            } else {
-                                field.insert(*word & kept, extend(value, size, signed))
-                            };
+                            *word = loaded(*word, value, (size, signed, field), sram_ecc);
                         }
                     }
                 }
@@ -249,8 +259,11 @@ impl Machine<'_> {
             for (dword, register) in registers {
                 (0..lanes).for_each(|lane| staged[(lane * dwords + dword) % STAGED] = register.0[lane]);
             }
-            for (&[low, high], word) in staged.as_chunks().0.iter().zip(words) {
-                word.store(join(low, high), Ordering::Release);
+            let is_zero = staged[..lanes * dwords].iter().fold(0, |bits, dword| bits | dword) == 0;
+            if !(is_zero && self.memory.skips_zeroes(start..start + size_of_val(words) as u64)) {
+                for (&[low, high], word) in staged.as_chunks().0.iter().zip(words) {
+                    word.store(join(low, high), Ordering::Release);
+                }
             }
         }
         Some(Ok(()))
@@ -436,6 +449,13 @@ impl Machine<'_> {
     #[inline(never)]
     pub(super) fn scalar_memory(&mut self, wave: &mut Wave, op: &ScalarMemoryOp) -> Result<(), Exception> {
         let locate = self.scalar_addresses(wave, op);
+        if let Action::Load { bytes: bytes @ 4.., .. } = op.action
+            && !op.is_buffer
+            && let Location::Global(address) = locate(0, 4)
+            && let Some(outcome) = self.load_scalars(wave, op, address, bytes)
+        {
+            return outcome;
+        }
         let register = |byte: u32| op.data.wrapping_add(byte as u8 / 4);
         let (bytes, size) = (op.action.bytes(), op.action.bytes().min(4));
         let pieces = (0..bytes).step_by(4).map(|byte| locate(byte, size));

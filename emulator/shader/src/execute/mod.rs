@@ -10,6 +10,7 @@ mod pieces;
 mod scalar;
 mod texture;
 mod vector;
+mod wave_access;
 
 use std::hint::cold_path;
 use std::ops::Range;
