@@ -25,14 +25,15 @@ impl Device {
         Queue::new(context, packets, &options.check(&context.vm.gpu)?)
     }
 
-    /// The process's one queue on this GPU whose kernels can use the global wave sync. It gets scratch for every wave
-    /// that the GPU holds, or fails. While it exists, streams make no [cooperative](crate::Grid::cooperative) launches.
+    /// The process's one queue on this GPU whose kernels can use the global wave sync. A launch on it fails unless
+    /// every wave that the GPU can hold gets scratch memory. While it exists, streams cannot make
+    /// [cooperative](crate::Grid::cooperative) launches.
     pub fn cooperative_queue(&self, packets: u32) -> Result<Queue> {
         let context = self.context()?;
         Queue::new(context, packets, &QueueSetup::cooperative(&context.vm.gpu)?)
     }
 
-    /// If `AQLRT_TRACE` names a file, a row of its timeline for the kernels of a queue with some number.
+    /// If `AQLRT_TRACE` names a file, adds a row to that trace for the queue with this number.
     pub fn queue_trace(&self, number: u64) -> Result<Option<QueueTrace>> {
         let context = self.open_context()?;
         Ok(context.services.trace.as_ref().map(|trace| QueueTrace::new(trace, context.vm.index, number)))
@@ -56,7 +57,7 @@ impl Device {
     /// Picks the code for this GPU as [`load`](Self::load) does, places it in VRAM and links it. `resolve` gives the
     /// address of each external variable. The GPU does nothing yet.
     ///
-    /// A debugger reads the code in `file`, and so finds it only while the caller keeps that.
+    /// A debugger reads the code from `file`, so keep `file` in memory for as long as the code may be debugged.
     pub fn link(&self, file: &[u8], resolve: impl FnMut(&str) -> Option<u64>) -> Result<LoadedCode> {
         let context = self.context()?;
         Ok(LoadedCode::new(context, Linked::new(context, self.select(file)?, true, resolve)?))
@@ -103,7 +104,7 @@ impl Device {
         Ok(self.context()?.vm.driver.has_svm)
     }
 
-    /// The `gpu_id` in the topology of the GPU whose memory a dma-buf is. Any device can be asked.
+    /// The topology's `gpu_id` of the GPU that owns a dma-buf's memory. It need not be this device.
     pub fn dmabuf_owner(&self, dmabuf: impl AsFd) -> Result<u32> {
         Ok(self.context()?.vm.driver.kfd.dmabuf_info(dmabuf.as_fd())?.gpu_id)
     }

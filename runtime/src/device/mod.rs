@@ -78,7 +78,7 @@ impl Device {
         Ok(())
     }
 
-    /// The first cause of its loss, if a page fault or a reset has ended this process's use of it.
+    /// Fails with the original error if a page fault or a reset has made the GPU unusable for this process.
     pub fn status(&self) -> Result<()> {
         self.context().map(drop)
     }

@@ -39,8 +39,8 @@ impl Device {
         Ok(RawMemory::new(unsafe { Allocation::over(&context.vm, kind, start as u64, bytes) }?, context))
     }
 
-    /// As [`lock_memory`](Self::lock_memory) for whole pages, which GPUs then see at the CPU's address. It gives
-    /// nothing if the driver cannot share them, and some of them are already mapped there.
+    /// As [`lock_memory`](Self::lock_memory) for whole pages, which GPUs then see at the CPU's address. It returns
+    /// `None` if the driver has no shared virtual memory and some of the pages are already mapped at that address.
     ///
     /// # Safety
     /// As for `lock_memory`.
@@ -136,7 +136,7 @@ impl Device {
 }
 
 impl RawMemory {
-    /// Lets exactly these GPUs use it, and the one whose VRAM it is. No other memory is affected, unless a
+    /// Lets exactly these GPUs use the memory, besides the GPU that owns it. No other memory is affected, unless a
     /// [`Heap`] cut it from a slab: the GPUs then get the whole slab, and keep it.
     pub fn allow(&mut self, devices: &[&Device]) -> Result<()> {
         self.map_only_on(&self.address_spaces(devices)?)

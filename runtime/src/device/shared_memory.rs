@@ -10,7 +10,7 @@ use crate::base::{Result, invalid};
 use crate::stream::buffer::Managed;
 
 impl Device {
-    /// Zeroed memory that moves between the host and GPUs. It takes a driver with [SVM](Self::uses_svm).
+    /// Zeroed memory that moves between the host and GPUs. It needs a driver with [SVM](Self::uses_svm).
     pub fn managed<T: Pod>(&self, len: usize) -> Result<Managed<T>> {
         Managed::zeroed(self.open_context()?, len)
     }
@@ -26,7 +26,8 @@ impl Device {
         Ok(unsafe { self.driver_for(attributes)?.set_svm_attributes(start, bytes, attributes) }?)
     }
 
-    /// The attributes on which whole pages agree. A question about a GPU's access is answered in its type.
+    /// Reads the attributes that all of these whole pages have in common. For a query about a GPU's access, the answer
+    /// is in the type and not in the value.
     pub fn page_attributes(&self, start: u64, bytes: u64, questions: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
         Ok(self.driver_for(questions)?.svm_attributes(start, bytes, questions)?)
     }
@@ -46,7 +47,7 @@ impl<T: Pod> Managed<T> {
     /// Moves its pages into a GPU's memory, or with `None` to the host, and returns once the driver has. They stay on the
     /// host if the GPU has no room or no memory of its own, or if another GPU could not reach them there.
     ///
-    /// Work that uses it may be under way, and the host may have a view.
+    /// It is safe to call while GPU work or the host is using the buffer.
     pub fn move_to(&self, gpu: Option<&Device>) -> Result<()> {
         self.set_place(
             KFD_IOCTL_SVM_ATTR_PREFETCH_LOC,

@@ -30,7 +30,7 @@ impl Device {
         self.copy_stream_with(&QueueOptions::default())
     }
 
-    /// A copy stream with options, of which a copy engine heeds only profiling.
+    /// A copy stream with options. On a copy engine, only the profiling option has an effect.
     pub fn copy_stream_with(&self, options: &QueueOptions) -> Result<CopyStream> {
         Stream::new(self.open_context()?, options)
     }
@@ -49,7 +49,8 @@ impl Device {
     }
 
     /// An empty buffer that can grow to `max_len` elements without moving, through [`Stream::resize`] and
-    /// [`Stream::extend`]. It takes only addresses until then, so the limit may be far above the GPU's memory.
+    /// [`Stream::extend`]. Until it grows it reserves addresses and no memory, so the limit may be far above the GPU's
+    /// memory.
     pub fn growable<T: Pod>(&self, max_len: usize) -> Result<Growable<T>> {
         Growable::reserve(self.open_context()?, max_len)
     }
@@ -60,8 +61,8 @@ impl Device {
     }
 
     /// A buffer over memory of this GPU that another library of the process owns, such as what `hipMalloc` gives on
-    /// `aqlrt_rocm::serve`. `owner` is dropped, on a thread of the runtime, once the buffer is and its uses are over. Only
-    /// this GPU's kernels can use the buffer.
+    /// `aqlrt_rocm::serve`. `owner` is dropped, on a thread of the runtime, once the buffer has been dropped and the
+    /// work that uses it has finished. Only this GPU's kernels can use the buffer.
     ///
     /// # Safety
     /// The memory stays allocated for as long as `owner` lives. No other buffer or library uses it while work on this buffer
@@ -78,7 +79,7 @@ impl Device {
     /// Loads the best code for this GPU from a code object, an offload bundle (compressed or not), an offload
     /// binary or a host program that embeds them. It blocks until the code can be launched.
     ///
-    /// None of the code runs. If it has constructors or destructors, it takes [`load_trusted`](Self::load_trusted).
+    /// None of the code runs. Code with constructors or destructors needs [`load_trusted`](Self::load_trusted).
     pub fn load(&self, file: &[u8]) -> Result<Module> {
         self.load_with(file, &Externals::new())
     }
@@ -92,7 +93,7 @@ impl Device {
     /// is unloaded.
     ///
     /// # Safety
-    /// Those touch only the module's own variables and its externals, within their lengths.
+    /// The constructors and destructors touch only the module's own variables and its externals, within their lengths.
     pub unsafe fn load_trusted(&self, file: &[u8], externals: &Externals) -> Result<Module> {
         Module::load(self.open_context()?, self.select(file)?, externals, true)
     }

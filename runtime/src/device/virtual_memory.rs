@@ -8,7 +8,7 @@ use crate::driver::{Physical, Reserved};
 use crate::hsa::{Mapping, MemoryKind, Permission, PhysicalMemory, Reservation};
 
 impl Device {
-    /// Sets whole pages of addresses aside, at a multiple of `alignment`, and at `wanted` if they are free there.
+    /// Reserves whole pages of addresses, at a multiple of `alignment`. They start at `wanted` if that range is free.
     pub fn reserve(&self, bytes: u64, alignment: u64, wanted: Option<u64>) -> Result<Reservation> {
         let context = self.context()?;
         Ok(Reservation::new(
@@ -34,8 +34,8 @@ impl Device {
 }
 
 impl Reservation {
-    /// Sets what a GPU, or else the CPU, may do with the mappings that make up exactly these addresses. After an error
-    /// some of them may have changed.
+    /// Sets what a GPU, or with `None` the CPU, may do with the mappings that make up exactly these addresses. After an
+    /// error some of them may have changed.
     pub fn permit(
         &mut self,
         address: u64,

@@ -102,7 +102,7 @@ impl<E: Engine> Stream<E> {
         Ok(Buffer::new(Lease::allocate_blank::<T>(&order.context, len, order.timeline())?, len))
     }
 
-    /// A buffer with a copy of `elements`, which are free again on return.
+    /// A buffer with a copy of `elements`, which the caller may reuse as soon as this returns.
     pub fn upload<T: Pod>(&mut self, elements: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.allocate(elements.len())?;
         self.write(elements, &mut buffer)?;
@@ -123,7 +123,8 @@ impl<E: Engine> Stream<E> {
         self.queue(|order| buffer.append(order, elements.len(), |order, added| order.write(bytes, added)))
     }
 
-    /// Copies from ordinary memory, which is free again on return. Beyond 6 MiB that means waiting for the GPU.
+    /// Copies from ordinary memory, which the caller may reuse as soon as this returns. Beyond 6 MiB that means waiting
+    /// for the GPU.
     pub fn write<M: MemoryMut>(&mut self, source: &[M::Element], destination: &mut M) -> Result<Fence> {
         check_same_size::<M::Element>(size_of_val(source) as u64, destination.region().bytes)?;
         self.queue(|order| order.write(bytemuck::cast_slice(source), destination.region()))
@@ -167,8 +168,8 @@ impl<E: Engine> Stream<E> {
         self.queue(|order| order.copy(source.region(), destination.region()))
     }
 
-    /// Copies the elements of a `range` to where index `to` is, as the slice method does. The two may overlap, which
-    /// may take up to 32 MiB of GPU memory meanwhile. It returns at once.
+    /// Copies the elements of `range` so that they start at index `to`, as the slice method does. The two may overlap,
+    /// which may take up to 32 MiB of GPU memory meanwhile. It returns at once.
     pub fn copy_within<M: MemoryMut>(
         &mut self,
         memory: &mut M,
@@ -184,7 +185,7 @@ impl<E: Engine> Stream<E> {
     }
 
     /// Copies rows that lie apart, such as a block of a matrix, and returns at once. The first row starts at the first
-    /// element of each side, so slice them for another corner.
+    /// element of each side, so slice them to start elsewhere.
     ///
     /// ```
     /// use aqlrt::Rectangle;
@@ -212,7 +213,8 @@ impl<E: Engine> Stream<E> {
         self.queue(|order| order.fill(destination.region(), bytemuck::bytes_of(&value)))
     }
 
-    /// Repeats some elements over all of the destination, whose length they divide, and returns at once.
+    /// Fills the destination with repeats of a pattern, and returns at once. Its length must be a multiple of the
+    /// pattern's.
     pub fn fill_pattern<M: MemoryMut>(
         &mut self,
         destination: &mut M,
@@ -237,7 +239,7 @@ impl<E: Engine> Stream<E> {
     }
 
     /// As [`fence`](Self::fence), and the GPU notes when it gets there, for [`Fence::duration_since`]. That takes one
-    /// packet, on any stream, and leaves batches and graphs whole.
+    /// packet, on any stream, and does not split batches or graphs.
     ///
     /// ```
     /// let mut stream = aqlrt::Device::emulated("gfx1100")?.stream()?;
@@ -264,7 +266,7 @@ impl<E: Engine> Stream<E> {
         Ok(())
     }
 
-    /// Waits for the work and drops the stream, reporting a fault that a plain drop would leave to others.
+    /// Waits for the work and drops the stream, reporting any fault. A plain drop reports nothing.
     pub fn close(mut self) -> Result<()> {
         self.synchronize()
     }
@@ -282,8 +284,8 @@ impl<E: Engine> Stream<E> {
 }
 
 impl Stream {
-    /// Queues a launch. It is checked first, and a refusal leaves the stream as it was. The fence is lent, since
-    /// most are never used: wait on it at once, or clone it to keep it.
+    /// Queues a launch. It is checked first, and a refusal leaves the stream as it was. The fence is returned by
+    /// reference, since most are never used: wait on it at once, or clone it to keep it.
     ///
     /// While the stream has a queue with room, it makes no system call, allocates nothing and takes no lock. The
     /// exceptions are a launch that needs more scratch than any before it, the stream's first with a module or a

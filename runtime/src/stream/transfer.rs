@@ -242,7 +242,7 @@ impl Order {
         self.wait_for(helper.finish())
     }
 
-    /// Copies from ordinary memory, which is free again on return.
+    /// Copies from ordinary memory, which the caller may reuse as soon as this returns.
     pub(super) fn write(&mut self, source: &[u8], destination: Region<'_>) -> Result<()> {
         if self.capture.is_some() {
             let mut kept = Pinned::stale(&self.context, source.len())?;

@@ -66,7 +66,7 @@ impl System {
         Ok(Arc::new(Linux))
     }
 
-    /// A system on any kernel, such as a software machine. A kernel serves one system, once; for
+    /// A system on any implementation of the driver, such as a software machine. Each can back only one system; for
     /// Linux itself use [`current`](Self::current).
     pub fn new(os: Arc<dyn Os>, settings: Settings) -> Result<Self> {
         let inner = Host { listing: Listing::read(os, settings)?, connection: Lock::new(Rank::System, None) };
@@ -94,8 +94,8 @@ impl System {
         Ok(self.0.get()?.listing.usable().count())
     }
 
-    /// Opens a GPU by its index among the usable ones. It wakes no later GPU, except those from gfx11 on, whose
-    /// firmware the driver calls on when a process starts.
+    /// Opens a GPU by its index among the usable ones. GPUs with higher indices are left asleep, except those from
+    /// gfx11 on, whose firmware the driver calls when a process starts.
     pub fn device(&self, index: usize) -> Result<Device> {
         self.open(&index.to_string(), |position, _| position == index)
     }
@@ -129,8 +129,8 @@ impl Device {
         System::current()?.device(index)
     }
 
-    /// How many indices [`open`](Self::open) knows: 0 on a machine with no driver. A GPU that this user may not
-    /// open counts, so that trying gives the cure.
+    /// How many indices [`open`](Self::open) knows: 0 on a machine with no driver. A GPU that this user may not open is
+    /// counted too, so that opening it gives an error that says how to get access.
     pub fn count() -> Result<usize> {
         match System::current() {
             Err(Error::NoDriver) => Ok(0),

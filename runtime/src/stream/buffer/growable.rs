@@ -11,7 +11,7 @@ use crate::driver::{Allocation, Growth};
 use crate::hsa::heap::{Block, MemoryKind};
 use crate::stream::{DeviceContext, Order};
 
-/// Marks a [`Buffer`] in the GPU's memory that can change its length. It holds addresses for its longest.
+/// Marks a [`Buffer`] in the GPU's memory that can change its length. It reserves addresses for its maximum length.
 #[derive(Debug)]
 pub enum InPlace {}
 

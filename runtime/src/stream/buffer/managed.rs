@@ -17,11 +17,11 @@ use crate::stream::DeviceContext;
 #[derive(Debug)]
 pub enum Migrating {}
 
-/// Elements at one address for the host and every open GPU, from [`Device::managed`](crate::Device::managed). The
-/// driver moves their pages to whoever asks for them. With XNACK on, a kernel's use asks too.
+/// Elements at one address for the host and every open GPU, from [`Device::managed`](crate::Device::managed).
+/// [`move_to`](Buffer::move_to) moves their pages. With XNACK on, a kernel's access moves them too.
 ///
 /// The host sees them as it sees a [`Pinned`](super::Pinned) buffer's, through [`read`](Buffer::read) and
-/// [`write`](Buffer::write), and its use brings the pages back.
+/// [`write`](Buffer::write), and an access by the host moves the pages back.
 pub type Managed<T> = Buffer<T, Migrating>;
 
 impl<T: Pod> Managed<T> {

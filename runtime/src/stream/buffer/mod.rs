@@ -102,8 +102,8 @@ impl<T: Pod, Place> Buffer<T, Place> {
         self.address
     }
 
-    /// Blocks until the submitted work that conflicts with a use has finished: its writers for a read, and else all its
-    /// users. It fails if a writer did.
+    /// Blocks until the buffer can be used with this access. For a read it waits for the submitted work that writes the
+    /// buffer, and for a write for all that uses it. It fails if work that writes it has failed.
     pub fn wait(&self, access: Access) -> Result<()> {
         self.lease.get()?.wait(access)
     }

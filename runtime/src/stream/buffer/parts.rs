@@ -9,7 +9,7 @@ use super::view::resolve;
 use super::{Buffer, Migrating, OnDevice, OnHost, byte_size};
 use crate::base::{Error, Result};
 
-/// The place of a [`Buffer`] that does not grow, and so can be split or cast.
+/// Marks the buffers that do not grow, and so can be split or cast.
 pub trait FixedPlace: sealed::Place {}
 
 impl<Place: sealed::Place> FixedPlace for Place {}
@@ -47,9 +47,9 @@ impl<B> fmt::Debug for CastError<B> {
 impl<T: Pod, Place: FixedPlace> Buffer<T, Place> {
     /// Keeps the elements before `index`, and gives the rest as a buffer of its own. Nothing is copied or waited for.
     ///
-    /// From here on the two are ordered each on its own, so streams that work on different parts do not wait for each
-    /// other. The memory is reused once every part has been dropped. A buffer that an argument list, a graph or a module
-    /// holds cannot be split.
+    /// From here on the two parts are tracked separately, so streams that work on different parts do not wait for each
+    /// other. The memory is reused once every part has been dropped. A buffer that an argument list, a graph or a
+    /// module holds cannot be split.
     ///
     /// ```
     /// let gpu = aqlrt::Device::emulated("gfx1100")?;

@@ -13,7 +13,7 @@ use crate::driver::{Allocation, Kind};
 use crate::hsa::heap::{Block, MemoryKind};
 use crate::stream::DeviceContext;
 
-/// The places whose buffers the host can view: those of [`Pinned`] and [`Managed`](super::Managed) ones.
+/// Marks the buffers that the host can access directly: [`Pinned`] and [`Managed`](super::Managed).
 pub trait HostVisible: sealed::Place {}
 
 impl HostVisible for OnHost {}
@@ -65,9 +65,9 @@ impl<T: Pod> Pinned<T> {
         Ok(Self::new(Lease::allocate::<T>(context, MemoryKind::PINNED, len, None)?, len))
     }
 
-    /// Waits for all the work that uses it, submitting any open batch, and gives back the vector that was
-    /// registered. Any other buffer is copied into a new one, as is one that was split or cast, or that an argument list
-    /// or a graph still holds. It fails only if work that writes it did.
+    /// Waits for all the work that uses it, submitting any open batch, and gives back the vector that was registered.
+    /// Any other buffer is copied into a new one, as is one that was split or cast, or that an argument list or a graph
+    /// still holds. It fails only if work that writes it has failed.
     pub fn into_vec(self) -> Result<Vec<T>> {
         let resource = self.lease.get()?;
         resource.finish_uses()?;

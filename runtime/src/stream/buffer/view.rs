@@ -10,8 +10,8 @@ use super::sealed::Located;
 use super::{Buffer, Memory, MemoryMut, Region, byte_size};
 use crate::base::{Result, invalid};
 
-/// Part of a buffer, to read. Work on a view is ordered as if it used the whole buffer. Parts that are ordered each on
-/// its own come from [`Buffer::split_off`].
+/// Part of a buffer, to read. Work on a view is ordered as if it used the whole buffer. Parts that are tracked
+/// separately come from [`Buffer::split_off`].
 ///
 /// It cannot outlive the buffer:
 /// ```compile_fail,E0505
@@ -39,7 +39,8 @@ pub struct View<'a, T> {
 /// ```
 pub struct ViewMut<'a, T>(View<'a, T>);
 
-/// Elements that one launch may both read and write, under any number of its parameters. It is copied into each.
+/// Elements that one launch may both read and write, under any number of its parameters. It is `Copy`, so pass it for
+/// each of them.
 ///
 /// ```
 /// use aqlrt::{Buffer, Grid, In, Out, Result, Stream, TypedKernel};
@@ -225,7 +226,8 @@ impl<T: Pod, Place> Buffer<T, Place> {
         ViewMut(self.as_view())
     }
 
-    /// All its elements, to write through a shared borrow. It is for bindings of languages that have no other kind.
+    /// All its elements, to write through a shared borrow. It is for bindings of languages that have no exclusive
+    /// borrows.
     ///
     /// # Safety
     /// While work that writes them is unfinished, no host view of a pinned buffer is alive. The two sides of a copy do not

@@ -81,7 +81,7 @@ impl Args {
         Ok(())
     }
 
-    /// Sets a pointer that is not tracked, such as null. The caller answers for the memory there.
+    /// Sets a pointer that is not tracked, such as null. The caller must keep the memory there valid.
     pub fn address(&mut self, index: usize, address: u64) -> Result<()> {
         self.set(index, Shape::ADDRESS, Value::Address(address))
     }

@@ -79,7 +79,7 @@ impl Grid {
         Self::new(groups.into(), group_size.into(), u64::saturating_mul)
     }
 
-    /// The fewest whole groups that have this many work-items. The kernel must pass over the extra ones.
+    /// The fewest whole groups that have this many work-items. The kernel must skip the extra work-items.
     #[inline]
     pub fn covering(items: impl Into<Extent>, group_size: impl Into<Extent>) -> Result<Self> {
         Self::new(items.into(), group_size.into(), |items, size| items.div_ceil(size).saturating_mul(size))
@@ -136,9 +136,10 @@ impl Grid {
     }
 
     /// Has all workgroups run at once, so that they can wait for each other, as with HIP's `grid.sync()`. There may be
-    /// [`Kernel::resident_groups`](crate::Kernel::resident_groups) of them.
+    /// at most [`Kernel::resident_groups`](crate::Kernel::resident_groups) of them.
     ///
-    /// Such launches take turns at one queue of their GPU, whatever their streams' priorities. Graphs have none.
+    /// Such launches take turns at one queue of their GPU, whatever their streams' priorities. A graph cannot contain
+    /// one.
     #[must_use]
     pub fn cooperative(self) -> Self {
         Self { is_cooperative: true, ..self }

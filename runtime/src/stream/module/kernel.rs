@@ -72,8 +72,8 @@ impl Kernel {
         self.0.info.kernarg().parameters()
     }
 
-    /// The name and type of each of those, as far as OpenCL's metadata, a mangled name or debug information gives them.
-    /// The first call for a module reads its debug information.
+    /// The name and type of each parameter, as far as OpenCL's metadata, a mangled name or debug information gives
+    /// them. The first call for a module reads its debug information.
     pub fn declarations(&self) -> &[Declaration] {
         self.0.declarations.get_or_init(|| self.0.module.0.peek().signatures().of(&self.0.info))
     }
