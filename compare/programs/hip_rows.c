@@ -20,10 +20,11 @@ static void replay(void) { CALL(hipGraphLaunch(graph, stream)); }
 
 static void synchronize(void) { CALL(hipStreamSynchronize(stream)); }
 
-// A polling emulator takes the ring's cache lines away after every launch, which a card does not.
+// A polling emulator takes the ring's cache lines away after every launch, which a card does not. This
+// spins, because a core that has been idle starts the next burst with cold caches and at an uncertain speed.
 static void let_the_emulator_sleep(void) {
   synchronize();
-  usleep(25000);
+  for (uint64_t start = now(CLOCK_MONOTONIC); now(CLOCK_MONOTONIC) - start < 25000000;) {}
 }
 
 static void record(void) {

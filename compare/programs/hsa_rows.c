@@ -60,7 +60,7 @@ static void wait_in_vain(hsa_signal_t signal) {
   uint64_t ticks_per_second;
   CALL(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY, &ticks_per_second));
   print_counters();
-  // The kernel brings a running thread's account up to date when it sleeps.
+  // Linux updates a running thread's CPU time in schedstat when the thread sleeps.
   usleep(1000);
   uint64_t busy = runtime_cpu_time(), start = now(CLOCK_MONOTONIC), elapsed = 0;
   for (; elapsed < 2000000000; elapsed = now(CLOCK_MONOTONIC) - start) {
@@ -81,10 +81,23 @@ static void make_buffers(void) {
   for (unsigned long i = 0; i < number; i++) buffers[i] = vram(kernarg_pool, 4096);
 }
 
+// Times the first loads of a process that has made its own queue. Each executable stays loaded.
+static void load_first(const char *code_path) {
+  CALL(hsa_init());
+  CALL(hsa_iterate_agents(note_agent, NULL));
+  CALL(hsa_queue_create(gpus[0], 64, HSA_QUEUE_TYPE_MULTI, note_queue_error, NULL, 0, 0, &queue));
+  CALL(hsa_code_object_reader_create_from_file(open(code_path, O_RDONLY), &code));
+  print_counters();
+  uint64_t began = now(CLOCK_MONOTONIC);
+  for (unsigned long i = 0; i < number; i++) load(code);
+  finish(now(CLOCK_MONOTONIC) - began, 1);
+}
+
 int main(int count, char **words) {
   EXPECT(count == 4);
   const char *row = words[2];
   number = strtoul(words[3], NULL, 10);
+  if (!strcmp(row, "first-loads")) load_first(words[1]);
   uint64_t began = now(CLOCK_MONOTONIC);
   start(words[1]);
   packet = prepare("vadd.kd", GROUP, NULL, NULL, NULL);

@@ -1,7 +1,7 @@
 // What the measuring programs share. Each is run as PROGRAM CODE_OBJECT ROW NUMBER, and prints lines of JSON:
-// the machine's counters before the work unless that starts from nothing, its counters after, and the result.
+// the machine's counters before the work (left out if the work is the start-up), its counters after, and the result.
 #pragma once
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -19,12 +19,12 @@ static uint64_t now(clockid_t clock) {
 }
 
 static void print_counters(void) {
-  void (*print)(void) = dlsym(RTLD_DEFAULT, "aqlrt_preload_print_counters");
+  void (*print)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "aqlrt_preload_print_counters");
   EXPECT(print);
   print();
 }
 
-// Ends the program, since shutting down is no part of any row.
+// Ends the program, since shutting down is not part of any row.
 static void finish(double value, unsigned operations) {
   unsigned long peak_kib = 0;
   char line[256];
@@ -43,7 +43,7 @@ static int rising(const void *left, const void *right) {
 // Finishes with the median nanoseconds of one `operation`. `settle` follows each burst, and is not timed.
 static void measure(clockid_t clock, unsigned operations, void (*operation)(void), void (*settle)(void)) {
   uint64_t times[BURSTS];
-  // The emulator spins for a while after a packet, which would make unmapping memory dearer.
+  // The emulator spins for a while after a packet, which would make unmapping memory slower.
   usleep(50000);
   for (int burst = -WARM_UP_BURSTS; burst < BURSTS; burst++) {
     if (burst == 0) print_counters();

@@ -3,54 +3,23 @@
 //! `scripts/compare` runs it under the shim. It prints what `programs/measure.h` describes.
 #![allow(unsafe_code)]
 
+mod measure;
+
 use std::hint::black_box;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use aqlrt::{Buffer, Device, Graph, Grid, In, Module, Out, Stream, TypedKernel};
 use nix::time::{ClockId, clock_gettime};
 
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use self::measure::{BURST, Outcome, cpu_time_of, finish, let_the_emulator_sleep, measure, timed};
+
 type Vadd = TypedKernel<(In<f32>, In<f32>, Out<f32>, u32)>;
 
-const BURST: usize = 1000;
-const WARM_UP_BURSTS: usize = 5;
-const BURSTS: usize = 41;
 const ITEMS: u32 = 64;
-/// Long enough for the emulator to stop polling, which takes the ring's cache lines away as no card does.
-const REST: Duration = Duration::from_millis(25);
-
-fn print_counters() {
-    // SAFETY: the shim's function of this name takes and gives nothing.
-    let print = unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, c"aqlrt_preload_print_counters".as_ptr());
-        std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn()>>(address)
-    };
-    print.expect("this program runs under `aqlrt exec --emulate`")();
-}
-
-fn print_result(nanoseconds: f64, operations: usize) -> Outcome {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no peak memory")?;
-    let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse()?;
-    print_counters();
-    println!(r#"{{"value": {nanoseconds}, "operations": {operations}, "peak_kib": {peak_kib}}}"#);
-    Ok(())
-}
-
-/// Prints the median time of one operation. `burst` does `operations` of them and gives the time they took.
-fn measure(operations: usize, mut burst: impl FnMut() -> Outcome<Duration>) -> Outcome {
-    (0..WARM_UP_BURSTS).try_for_each(|_| burst().map(drop))?;
-    print_counters();
-    let mut times = (0..BURSTS).map(|_| burst()).collect::<Outcome<Vec<_>>>()?;
-    times.sort();
-    print_result(times[BURSTS / 2].as_nanos() as f64 / operations as f64, BURSTS * operations)
-}
-
-fn timed(work: impl FnOnce() -> Outcome) -> Outcome<Duration> {
-    let start = Instant::now();
-    work().map(|()| start.elapsed())
-}
 
 /// A stream with buffers of its own.
 struct Lane {
@@ -89,42 +58,105 @@ fn first_launch(gpu: &Device, module: &Module, started: u64) -> Outcome {
     lane.launch(1)?;
     lane.stream.synchronize()?;
     let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?);
-    print_result((now - Duration::from_nanos(started)).as_nanos() as f64, 1)
+    finish((now - Duration::from_nanos(started)).as_nanos() as f64, 1)
 }
 
-/// Streams that have been round their rings. The real driver would have made those pages present at once.
+fn lanes(gpu: &Device, module: &Module, count: usize) -> Outcome<Vec<Lane>> {
+    (0..count).map(|_| Lane::new(gpu, module)).collect()
+}
+
+/// One burst, in which each stream gets one launch before any gets its next.
+fn launch_in_turn(lanes: &mut [Lane]) -> Outcome {
+    if let [only] = lanes {
+        return only.launch(BURST);
+    }
+    (0..BURST / lanes.len()).try_for_each(|_| lanes.iter_mut().try_for_each(|lane| lane.launch(1)))
+}
+
+fn synchronize(lanes: &mut [Lane]) -> Outcome {
+    Ok(lanes.iter_mut().try_for_each(|lane| lane.stream.synchronize())?)
+}
+
+/// Streams whose rings have been filled once, so that their pages are present, as the real driver makes them at once.
 fn warm_lanes(gpu: &Device, module: &Module, count: usize) -> Outcome<Vec<Lane>> {
-    let warm = |_| {
-        let mut lane = Lane::new(gpu, module)?;
-        lane.launch(10 * BURST)?;
-        lane.stream.synchronize()?;
-        Ok(lane)
-    };
-    (0..count).map(warm).collect()
+    let mut lanes = lanes(gpu, module, count)?;
+    for _ in 0..10 * count.min(10) {
+        launch_in_turn(&mut lanes)?;
+        synchronize(&mut lanes)?;
+    }
+    Ok(lanes)
 }
 
 fn enqueue(gpu: &Device, module: &Module, streams: usize) -> Outcome {
     let mut lanes = warm_lanes(gpu, module, streams)?;
     measure(BURST, || {
-        std::thread::sleep(REST);
-        let time = timed(|| lanes.iter_mut().try_for_each(|lane| lane.launch(BURST / streams)))?;
-        lanes.iter_mut().try_for_each(|lane| lane.stream.synchronize())?;
+        let_the_emulator_sleep();
+        let time = timed(|| launch_in_turn(&mut lanes))?;
+        synchronize(&mut lanes)?;
         Ok(time)
     })
+}
+
+struct Unpark(std::thread::Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Launches and awaits the launch as an executor would, while `futures` others are pending. Those are for launches of
+/// their own, 100 on a stream, which all wait for one kernel that never ends.
+fn await_among(gpu: &Device, module: &Module, futures: usize) -> Outcome {
+    const LAUNCHES_PER_STREAM: usize = 100;
+    const WAITS: usize = 20;
+    let (mut lane, mut holder) = (Lane::new(gpu, module)?, gpu.stream()?);
+    let mut others = lanes(gpu, module, futures / LAUNCHES_PER_STREAM)?;
+    synchronize(&mut others)?;
+    let (hold, flag) = (module.kernel("hold")?.typed::<(In<u32>,)>()?, holder.zeros(1)?);
+    // SAFETY: hold reads the one element of its buffer.
+    let held = unsafe { holder.launch(&hold, Grid::items(1, 1)?, (&flag,)) }?.clone();
+    let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
+    let mut task = Context::from_waker(&waker);
+    let mut pending = Vec::with_capacity(futures);
+    for other in &mut others {
+        other.stream.wait_for(&held)?;
+        for _ in 0..LAUNCHES_PER_STREAM {
+            other.launch(1)?;
+            let mut future = other.stream.fence()?.into_future();
+            if Pin::new(&mut future).poll(&mut task).is_ready() {
+                return Err("a future that should stay pending is ready".into());
+            }
+            pending.push(future);
+        }
+    }
+    measure(WAITS, || cpu_time_of(|| (0..WAITS).try_for_each(|_| launch_and_await(&mut lane, &mut task))))
+}
+
+fn launch_and_await(lane: &mut Lane, task: &mut Context<'_>) -> Outcome {
+    lane.launch(1)?;
+    let mut future = lane.stream.fence()?.into_future();
+    loop {
+        match Pin::new(&mut future).poll(task) {
+            Poll::Ready(outcome) => return Ok(outcome?),
+            Poll::Pending => std::thread::park(),
+        }
+    }
 }
 
 /// Each thread has a stream, and all start each burst at once. The slowest one's time counts.
 fn enqueue_on_threads(gpu: &Device, module: &Module, threads: usize) -> Outcome {
     let mut lanes = warm_lanes(gpu, module, threads)?;
-    measure(BURST, || {
-        std::thread::sleep(REST);
+    // The counts are for the launches of all threads, so the time is scaled to match them.
+    measure(BURST * threads, || {
+        let_the_emulator_sleep();
         let ready = AtomicUsize::new(0);
         let burst = |lane: &mut Lane| {
             ready.fetch_add(1, Ordering::Relaxed);
             while ready.load(Ordering::Relaxed) < threads {
                 std::hint::spin_loop();
             }
-            let time = timed(|| lane.launch(BURST))?;
+            let time = timed(|| lane.launch(BURST))? * threads as u32;
             lane.stream.synchronize()?;
             Outcome::Ok(time)
         };
@@ -176,6 +208,7 @@ fn main() -> Outcome {
         "process" => first_launch(&gpu, &module, number as u64),
         "enqueue" => enqueue(&gpu, &module, number),
         "threads" => enqueue_on_threads(&gpu, &module, number),
+        "futures" => await_among(&gpu, &module, number),
         "graph" => replay(&gpu, &module),
         "kernels" => find_kernels(&module, number),
         _ => Err(format!("no row {row}").into()),
