@@ -85,7 +85,7 @@ typedef struct aqlrt_module aqlrt_module;
 // Launches and copies that run in order.
 typedef struct aqlrt_stream aqlrt_stream;
 
-// Rows that lie apart in two buffers.
+// The rows that a pitched copy moves, and where they are in each buffer.
 typedef struct aqlrt_rectangle {
   // Where the first row goes.
   size_t destination_offset;
@@ -186,7 +186,7 @@ enum aqlrt_status aqlrt_args_set_buffer(struct aqlrt_args *args,
                                         size_t offset,
                                         bool writes);
 
-// Sets a pointer that is not tracked, such as 0. The caller answers for the memory there.
+// Sets a pointer that is not tracked, such as 0. The caller keeps the memory there alive and orders its uses.
 enum aqlrt_status aqlrt_args_set_address(struct aqlrt_args *args, size_t index, uint64_t address);
 
 // Sets OpenCL's `local` pointer to this much LDS.
@@ -196,8 +196,11 @@ enum aqlrt_status aqlrt_args_set_local(struct aqlrt_args *args, size_t index, ui
 // with aqlrt_args_add_use.
 enum aqlrt_status aqlrt_args_set_packed(struct aqlrt_args *args, const void *data, size_t size);
 
-// Keeps and orders a buffer that the kernel reaches through a pointer inside a value or another buffer.
-enum aqlrt_status aqlrt_args_add_use(struct aqlrt_args *args, const struct aqlrt_buffer *buffer, bool writes);
+// Names a buffer that the kernel reaches through a pointer inside a value or another buffer. The buffer is kept
+// alive, and launches are ordered with its other uses.
+enum aqlrt_status aqlrt_args_add_use(struct aqlrt_args *args,
+                                     const struct aqlrt_buffer *buffer,
+                                     bool writes);
 
 // Frees the handle.
 void aqlrt_args_free(struct aqlrt_args *args);
@@ -215,8 +218,8 @@ enum aqlrt_status aqlrt_buffer_create_pinned(const struct aqlrt_device *device,
                                              size_t size,
                                              struct aqlrt_buffer **out);
 
-// Makes an empty buffer that aqlrt_buffer_resize can grow to `max_size` without moving it. It takes only addresses until
-// then, so the limit may be far above the GPU's memory.
+// Makes an empty buffer that aqlrt_buffer_resize can grow to `max_size` without moving it. Until then it reserves
+// addresses and no memory, so the limit may be far above the GPU's memory.
 enum aqlrt_status aqlrt_buffer_create_growable(const struct aqlrt_device *device,
                                                size_t max_size,
                                                struct aqlrt_buffer **out);
@@ -230,14 +233,14 @@ enum aqlrt_status aqlrt_buffer_adopt(const struct aqlrt_device *device,
                                      void *context,
                                      struct aqlrt_buffer **out);
 
-// Keeps the first `size` bytes in the buffer, and gives the rest as another, with no copy. The two are then ordered each on
-// its own. A buffer that is growable, or that an argument list or a graph holds, cannot be split.
+// Keeps the first `size` bytes in the buffer, and gives the rest as another, with no copy. Work on one then does not
+// wait for work on the other. A buffer that is growable, or that an argument list or a graph holds, cannot be split.
 enum aqlrt_status aqlrt_buffer_split(struct aqlrt_buffer *buffer,
                                      size_t size,
                                      struct aqlrt_buffer **out);
 
-// Changes the size of a growable buffer, where it is. New bytes are zero. It does not wait for the GPU. An argument that was
-// set before still means the bytes that there were then.
+// Changes the size of a growable buffer without moving it. New bytes are zero. It does not wait for the GPU. An
+// argument that was set earlier still covers only the size that the buffer had then.
 enum aqlrt_status aqlrt_buffer_resize(struct aqlrt_stream *stream,
                                       struct aqlrt_buffer *buffer,
                                       size_t size);
@@ -251,8 +254,8 @@ size_t aqlrt_buffer_size(const struct aqlrt_buffer *buffer);
 // The address at which kernels see the buffer, or 0 for NULL. See aqlrt_args_add_use.
 uint64_t aqlrt_buffer_address(const struct aqlrt_buffer *buffer);
 
-// Gives the host's pointer to a pinned buffer, once the work that writes it has finished or, if the host `writes`, all
-// that uses it. The pointer never changes, but ask again after queuing more work on the buffer.
+// Gives the host's pointer to a pinned buffer, once the work that writes it has finished. With `writes`, it also
+// waits for the work that reads it. The pointer never changes, but ask again after queuing more work on the buffer.
 enum aqlrt_status aqlrt_buffer_host_pointer(const struct aqlrt_buffer *buffer,
                                             bool writes,
                                             void **out);
@@ -264,7 +267,7 @@ enum aqlrt_status aqlrt_buffer_lend(struct aqlrt_buffer *buffer, bool writes, vo
 // Frees the handle. It does not block.
 void aqlrt_buffer_free(struct aqlrt_buffer *buffer);
 
-// Copies into a buffer. `data` is free again on return.
+// Copies into a buffer. `data` may be reused once the call returns.
 enum aqlrt_status aqlrt_buffer_write(struct aqlrt_stream *stream,
                                      struct aqlrt_buffer *buffer,
                                      size_t offset,
@@ -300,7 +303,7 @@ enum aqlrt_status aqlrt_buffer_copy_pitched(struct aqlrt_stream *stream,
                                             const struct aqlrt_buffer *source,
                                             const struct aqlrt_rectangle *rectangle);
 
-// Queues a fill of `size` bytes with a pattern whose size divides that. `pattern` is free again on return.
+// Queues a fill of `size` bytes with a pattern whose size divides `size`. `pattern` may be reused once the call returns.
 enum aqlrt_status aqlrt_buffer_fill(struct aqlrt_stream *stream,
                                     struct aqlrt_buffer *buffer,
                                     size_t offset,
@@ -318,7 +321,8 @@ enum aqlrt_status aqlrt_device_open(size_t index, struct aqlrt_device **out);
 enum aqlrt_status aqlrt_device_emulated(const char *target, struct aqlrt_device **out);
 
 // Has HIP, ROCm's libraries and any other user of HSA run on this library's runtime, so that they see the same memory. Call
-// it before HIP is loaded. A program that finds aqlrt's own libhsa-runtime64.so.1 needs it only with the static library.
+// it before HIP is loaded. A program that already loads aqlrt's libhsa-runtime64.so.1 needs this call only if it links
+// this library statically.
 enum aqlrt_status aqlrt_serve_hip(void);
 
 // Describes a GPU.
@@ -328,10 +332,11 @@ enum aqlrt_status aqlrt_device_describe(const struct aqlrt_device *device, struc
 void aqlrt_device_free(struct aqlrt_device *device);
 
 // Makes a stream record its launches, copies, fills and replays, and run none of them. Meanwhile, reading, waiting and
-// resizing are refused. A buffer that is created meanwhile is zeroed in each replay, and what is written is kept as it is now.
+// resizing are refused. A buffer that is created meanwhile is zeroed in each replay, and a write
+// saves its data for the replays.
 enum aqlrt_status aqlrt_stream_begin_capture(struct aqlrt_stream *stream);
 
-// Gives what the stream has recorded. Its later work runs again.
+// Ends the capture and gives what the stream has recorded. Later work on the stream runs as usual.
 enum aqlrt_status aqlrt_stream_end_capture(struct aqlrt_stream *stream, struct aqlrt_graph **out);
 
 // Queues all of a graph's work behind one doorbell. `fence` may be NULL. The rule of aqlrt_stream_launch holds for each launch.
@@ -342,8 +347,8 @@ enum aqlrt_status aqlrt_stream_replay(struct aqlrt_stream *stream,
 // The number of launches in a graph, or 0 for NULL.
 size_t aqlrt_graph_launch_count(const struct aqlrt_graph *graph);
 
-// Gives a graph's launch, counted among its launches, other arguments for the same kernel or another grid. Either may be NULL
-// to keep it. The next replay first waits for the one before.
+// Changes the arguments or the grid of a launch in a graph. `index` counts only launches, and the kernel stays the same.
+// Pass NULL for the one to keep. The next replay first waits for the previous replay to finish.
 enum aqlrt_status aqlrt_graph_set_launch(struct aqlrt_graph *graph,
                                          size_t index,
                                          const struct aqlrt_args *args,
@@ -365,12 +370,18 @@ enum aqlrt_status aqlrt_kernel_parameter(const struct aqlrt_kernel *kernel,
                                          size_t index,
                                          struct aqlrt_parameter *out);
 
+// Gives the most workgroups that aqlrt_stream_launch_cooperative accepts for a kernel, if they have the size, LDS and
+// stack of those of `grid`.
+enum aqlrt_status aqlrt_kernel_resident_groups(const struct aqlrt_kernel *kernel,
+                                               const struct aqlrt_grid *grid,
+                                               uint32_t *out);
+
 // Frees the handle.
 void aqlrt_kernel_free(struct aqlrt_kernel *kernel);
 
 // Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
-// library. `data` is free again on return. If the code has constructors they run now, and its destructors
-// run when it is unloaded.
+// library. `data` may be reused once the call returns. If the code has constructors they run now, and its
+// destructors run when it is unloaded.
 enum aqlrt_status aqlrt_module_load(const struct aqlrt_device *device,
                                     const void *data,
                                     size_t size,
@@ -417,16 +428,24 @@ enum aqlrt_status aqlrt_stream_create_for_copies(const struct aqlrt_device *devi
 
 // Checks and queues a launch. `fence` may be NULL; then the call allocates nothing.
 //
-// The kernel must touch only the buffers in `args`, within their sizes, and write only those so marked.
+// The kernel must touch only the buffers in `args`, within their sizes, and write only those set with `writes`.
 enum aqlrt_status aqlrt_stream_launch(struct aqlrt_stream *stream,
                                       const struct aqlrt_args *args,
                                       const struct aqlrt_grid *grid,
                                       struct aqlrt_fence **fence);
 
+// As aqlrt_stream_launch, but all workgroups run at once, so that they can wait for each other, as with HIP's
+// `grid.sync()`. aqlrt_kernel_resident_groups says how many there may be. Such a launch allocates memory, and
+// cannot be captured into a graph.
+enum aqlrt_status aqlrt_stream_launch_cooperative(struct aqlrt_stream *stream,
+                                                  const struct aqlrt_args *args,
+                                                  const struct aqlrt_grid *grid,
+                                                  struct aqlrt_fence **fence);
+
 // Gives the fence of all the stream's work so far.
 enum aqlrt_status aqlrt_stream_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
 
-// As aqlrt_stream_fence, and the GPU notes when it gets there. See aqlrt_fence_elapsed.
+// As aqlrt_stream_fence, and the GPU records the time at which it reaches the fence. See aqlrt_fence_elapsed.
 enum aqlrt_status aqlrt_stream_timed_fence(struct aqlrt_stream *stream, struct aqlrt_fence **out);
 
 // Makes the stream's later work wait for a fence. Only work that shares no buffer needs this.
@@ -435,15 +454,15 @@ enum aqlrt_status aqlrt_stream_wait_for(struct aqlrt_stream *stream, const struc
 // Blocks until all the stream's work has finished.
 enum aqlrt_status aqlrt_stream_synchronize(struct aqlrt_stream *stream);
 
-// Ends whatever the stream is running, an endless kernel too, and drops the rest of its work. The stream takes no more. While
-// another thread has the stream, use aqlrt_fence_cancel_stream.
+// Ends whatever the stream is running, an endless kernel too, and drops the rest of its work. The stream accepts no more
+// work. While another thread is using the stream, call aqlrt_fence_cancel_stream.
 enum aqlrt_status aqlrt_stream_cancel(struct aqlrt_stream *stream);
 
 // Frees the handle. It does not block, and the work still runs.
 void aqlrt_stream_free(struct aqlrt_stream *stream);
 
-// Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 only asks, and a negative
-// number such as AQLRT_FOREVER sets no limit.
+// Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 checks without waiting, and a
+// negative number such as AQLRT_FOREVER sets no limit.
 enum aqlrt_status aqlrt_fence_wait(const struct aqlrt_fence *fence, int64_t timeout_ns);
 
 // Gives the nanoseconds from one timed fence to a later one, of any streams. It waits for both.

@@ -23,9 +23,9 @@ macro_rules! symbols {
 
 aqlrt_c_api::with_functions!(symbols);
 
-/// It runs before any call, since a handle of one copy means nothing to another.
+/// Runs when the library is loaded, before any call, because one copy of the runtime cannot use another's handles.
 extern "C" fn join_a_running_copy() {
-    // SAFETY: an offer gives the functions of their names, and no handle has been made yet.
+    // SAFETY: `find_c_function` returns the function that has the given name, and no handle has been made yet.
     hsa_libraries().iter().flatten().any(|offer| unsafe { replace_all(ENTRIES, offer.find_c_function) });
 }
 

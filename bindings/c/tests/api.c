@@ -162,6 +162,33 @@ static void variables(void) {
     aqlrt_args_free(args);
 }
 
+static void cooperation(void) {
+    aqlrt_kernel *kernel;
+    aqlrt_fence *done;
+    uint32_t groups, with_lds;
+    int value = 0;
+    aqlrt_grid grid = {.items = {256}, .group = {256}};
+    OK(aqlrt_kernel_find(module, "count", &kernel));
+    OK(aqlrt_kernel_resident_groups(kernel, &grid, &groups));
+    grid.lds_size = 65536;
+    OK(aqlrt_kernel_resident_groups(kernel, &grid, &with_lds));
+    EXPECT(with_lds > 0 && with_lds < groups);
+    FAILS(aqlrt_kernel_resident_groups(kernel, NULL, &groups), INVALID_ARGUMENT, "`grid` is NULL");
+    aqlrt_kernel_free(kernel);
+
+    aqlrt_args *args = args_of("count");
+    OK(aqlrt_module_variable_write(module, "counter", &value, sizeof value));
+    grid.items[0] = 256 * (with_lds + 1);
+    FAILS(aqlrt_stream_launch_cooperative(stream, args, &grid, NULL), LAUNCH_REFUSED, "cooperative");
+    grid.items[0] = 256 * with_lds;
+    OK(aqlrt_stream_launch_cooperative(stream, args, &grid, &done));
+    OK(aqlrt_fence_wait(done, AQLRT_FOREVER));
+    OK(aqlrt_module_variable_read(module, "counter", &value, sizeof value));
+    EXPECT(value == (int)grid.items[0]);
+    aqlrt_fence_free(done);
+    aqlrt_args_free(args);
+}
+
 static void fences(void) {
     aqlrt_stream *follower, *raiser;
     aqlrt_fence *stalled, *following;
@@ -324,6 +351,7 @@ int main(int argc, char **argv) {
     buffers();
     launches();
     variables();
+    cooperation();
     fences();
     copies();
     growth();

@@ -58,7 +58,7 @@ pub extern "C" fn aqlrt_args_set_buffer(
     change(args, |args| args.buffer(index, &required(buffer, "buffer")?.view(), offset, access(writes)))
 }
 
-/// Sets a pointer that is not tracked, such as 0. The caller answers for the memory there.
+/// Sets a pointer that is not tracked, such as 0. The caller keeps the memory there alive and orders its uses.
 pub extern "C" fn aqlrt_args_set_address(
     args: Option<&mut aqlrt_args>,
     index: usize,
@@ -87,7 +87,8 @@ pub unsafe extern "C" fn aqlrt_args_set_packed(
     change(args, |args| args.packed(unsafe { bytes(data, size) }?))
 }
 
-/// Keeps and orders a buffer that the kernel reaches through a pointer inside a value or another buffer.
+/// Names a buffer that the kernel reaches through a pointer inside a value or another buffer. The buffer is kept
+/// alive, and launches are ordered with its other uses.
 pub extern "C" fn aqlrt_args_add_use(
     args: Option<&mut aqlrt_args>,
     buffer: Option<&aqlrt_buffer>,

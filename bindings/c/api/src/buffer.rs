@@ -94,8 +94,8 @@ pub extern "C" fn aqlrt_buffer_create_pinned(
     })
 }
 
-/// Makes an empty buffer that aqlrt_buffer_resize can grow to `max_size` without moving it. It takes only addresses until
-/// then, so the limit may be far above the GPU's memory.
+/// Makes an empty buffer that aqlrt_buffer_resize can grow to `max_size` without moving it. Until then it reserves
+/// addresses and no memory, so the limit may be far above the GPU's memory.
 pub extern "C" fn aqlrt_buffer_create_growable(
     device: Option<&aqlrt_device>,
     max_size: usize,
@@ -130,8 +130,8 @@ pub unsafe extern "C" fn aqlrt_buffer_adopt(
     })
 }
 
-/// Keeps the first `size` bytes in the buffer, and gives the rest as another, with no copy. The two are then ordered each on
-/// its own. A buffer that is growable, or that an argument list or a graph holds, cannot be split.
+/// Keeps the first `size` bytes in the buffer, and gives the rest as another, with no copy. Work on one then does not
+/// wait for work on the other. A buffer that is growable, or that an argument list or a graph holds, cannot be split.
 pub extern "C" fn aqlrt_buffer_split(
     buffer: Option<&mut aqlrt_buffer>,
     size: usize,
@@ -144,8 +144,8 @@ pub extern "C" fn aqlrt_buffer_split(
     })
 }
 
-/// Changes the size of a growable buffer, where it is. New bytes are zero. It does not wait for the GPU. An argument that was
-/// set before still means the bytes that there were then.
+/// Changes the size of a growable buffer without moving it. New bytes are zero. It does not wait for the GPU. An
+/// argument that was set earlier still covers only the size that the buffer had then.
 pub extern "C" fn aqlrt_buffer_resize(
     stream: Option<&mut aqlrt_stream>,
     buffer: Option<&mut aqlrt_buffer>,
@@ -171,8 +171,8 @@ pub extern "C" fn aqlrt_buffer_address(buffer: Option<&aqlrt_buffer>) -> u64 {
     buffer.map_or(0, |buffer| buffer.view().address())
 }
 
-/// Gives the host's pointer to a pinned buffer, once the work that writes it has finished or, if the host `writes`, all
-/// that uses it. The pointer never changes, but ask again after queuing more work on the buffer.
+/// Gives the host's pointer to a pinned buffer, once the work that writes it has finished. With `writes`, it also
+/// waits for the work that reads it. The pointer never changes, but ask again after queuing more work on the buffer.
 pub extern "C" fn aqlrt_buffer_host_pointer(
     buffer: Option<&aqlrt_buffer>,
     writes: bool,

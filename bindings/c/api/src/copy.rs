@@ -9,7 +9,7 @@ use crate::status::guard;
 use crate::stream::on_either;
 use crate::{aqlrt_buffer, aqlrt_status, aqlrt_stream};
 
-/// Rows that lie apart in two buffers.
+/// The rows that a pitched copy moves, and where they are in each buffer.
 #[repr(C)]
 pub struct aqlrt_rectangle {
     /// Where the first row goes.
@@ -43,7 +43,7 @@ unsafe fn two_sides<'a>(
     Ok((required(source, "source")?.view(), required(destination, "destination")?.view_mut()))
 }
 
-/// Copies into a buffer. `data` is free again on return.
+/// Copies into a buffer. `data` may be reused once the call returns.
 pub unsafe extern "C" fn aqlrt_buffer_write(
     stream: Option<&mut aqlrt_stream>,
     buffer: Option<&mut aqlrt_buffer>,
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn aqlrt_buffer_copy_pitched(
     })
 }
 
-/// Queues a fill of `size` bytes with a pattern whose size divides that. `pattern` is free again on return.
+/// Queues a fill of `size` bytes with a pattern whose size divides `size`. `pattern` may be reused once the call returns.
 pub unsafe extern "C" fn aqlrt_buffer_fill(
     stream: Option<&mut aqlrt_stream>,
     buffer: Option<&mut aqlrt_buffer>,

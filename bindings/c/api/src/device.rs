@@ -62,7 +62,8 @@ pub unsafe extern "C" fn aqlrt_device_emulated(
 }
 
 /// Has HIP, ROCm's libraries and any other user of HSA run on this library's runtime, so that they see the same memory. Call
-/// it before HIP is loaded. A program that finds aqlrt's own libhsa-runtime64.so.1 needs it only with the static library.
+/// it before HIP is loaded. A program that already loads aqlrt's libhsa-runtime64.so.1 needs this call only if it links
+/// this library statically.
 pub extern "C" fn aqlrt_serve_hip() -> aqlrt_status {
     guard(aqlrt_rocm::serve)
 }

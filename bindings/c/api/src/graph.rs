@@ -16,12 +16,13 @@ pub struct aqlrt_graph {
 }
 
 /// Makes a stream record its launches, copies, fills and replays, and run none of them. Meanwhile, reading, waiting and
-/// resizing are refused. A buffer that is created meanwhile is zeroed in each replay, and what is written is kept as it is now.
+/// resizing are refused. A buffer that is created meanwhile is zeroed in each replay, and a write
+/// saves its data for the replays.
 pub extern "C" fn aqlrt_stream_begin_capture(stream: Option<&mut aqlrt_stream>) -> aqlrt_status {
     guard(|| launching(stream)?.begin_capture())
 }
 
-/// Gives what the stream has recorded. Its later work runs again.
+/// Ends the capture and gives what the stream has recorded. Later work on the stream runs as usual.
 pub extern "C" fn aqlrt_stream_end_capture(
     stream: Option<&mut aqlrt_stream>,
     out: Option<&mut MaybeUninit<Box<aqlrt_graph>>>,
@@ -54,8 +55,8 @@ pub extern "C" fn aqlrt_graph_launch_count(graph: Option<&aqlrt_graph>) -> usize
     graph.map_or(0, |graph| graph.launches.len())
 }
 
-/// Gives a graph's launch, counted among its launches, other arguments for the same kernel or another grid. Either may be NULL
-/// to keep it. The next replay first waits for the one before.
+/// Changes the arguments or the grid of a launch in a graph. `index` counts only launches, and the kernel stays the same.
+/// Pass NULL for the one to keep. The next replay first waits for the previous replay to finish.
 pub extern "C" fn aqlrt_graph_set_launch(
     graph: Option<&mut aqlrt_graph>,
     index: usize,
@@ -70,7 +71,7 @@ pub extern "C" fn aqlrt_graph_set_launch(
             if given.kernel.object() != kernel.object() {
                 let (own, other) = (kernel.name(), given.kernel.name());
                 return Err(Error::InvalidArgument(format!(
-                    "launch {index} runs {own}, and these arguments are for {other}; make them of the same kernel"
+                    "launch {index} runs {own}, and these arguments are for {other}; create the arguments from the same kernel"
                 )));
             }
             graph.args_mut(*node)?.clone_from(&given.args);

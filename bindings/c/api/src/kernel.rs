@@ -8,7 +8,7 @@ use aqlrt::loader::ParameterKind;
 
 use crate::pointers::{at, c_string, give, required, text};
 use crate::status::{guard, release};
-use crate::{aqlrt_module, aqlrt_status};
+use crate::{aqlrt_grid, aqlrt_module, aqlrt_status};
 
 /// A kernel of a module.
 pub struct aqlrt_kernel {
@@ -136,6 +136,17 @@ pub extern "C" fn aqlrt_kernel_parameter(
         Ok(aqlrt_parameter { name, type_name, offset: parameter.offset(), size: parameter.size(), kind })
     };
     guard(|| give(out, describe))
+}
+
+/// Gives the most workgroups that aqlrt_stream_launch_cooperative accepts for a kernel, if they have the size, LDS and
+/// stack of those of `grid`.
+pub extern "C" fn aqlrt_kernel_resident_groups(
+    kernel: Option<&aqlrt_kernel>,
+    grid: Option<&aqlrt_grid>,
+    out: Option<&mut MaybeUninit<u32>>,
+) -> aqlrt_status {
+    let count = || Ok(required(kernel, "kernel")?.kernel.resident_groups(required(grid, "grid")?.checked()?));
+    guard(|| give(out, count))
 }
 
 /// Frees the handle.

@@ -29,7 +29,7 @@ pub use module::*;
 pub use status::*;
 pub use stream::*;
 
-/// Gives another macro the name of every function.
+/// Calls the macro `$user` with the names of all the functions.
 #[macro_export]
 macro_rules! with_functions {
     ($user:ident) => {
@@ -51,12 +51,13 @@ macro_rules! with_functions {
             aqlrt_version, aqlrt_stream_create, aqlrt_stream_create_for_copies, aqlrt_stream_launch,
             aqlrt_stream_fence, aqlrt_stream_timed_fence, aqlrt_stream_wait_for, aqlrt_stream_synchronize,
             aqlrt_stream_cancel, aqlrt_stream_free, aqlrt_fence_wait, aqlrt_fence_elapsed,
-            aqlrt_fence_cancel_stream, aqlrt_fence_free,
+            aqlrt_fence_cancel_stream, aqlrt_fence_free, aqlrt_stream_launch_cooperative,
+            aqlrt_kernel_resident_groups,
         }
     };
 }
 
-/// The function of a name, or null.
+/// The function that has this name, or null if there is none.
 pub unsafe fn find(name: *const std::ffi::c_char) -> *const () {
     macro_rules! choose {
         ($($(#[$condition:meta])? $name:ident,)*) => {

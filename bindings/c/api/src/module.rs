@@ -17,8 +17,8 @@ pub struct aqlrt_module {
 }
 
 /// Loads the best code for the GPU from a code object, an offload bundle or binary, or a HIP program or
-/// library. `data` is free again on return. If the code has constructors they run now, and its destructors
-/// run when it is unloaded.
+/// library. `data` may be reused once the call returns. If the code has constructors they run now, and its
+/// destructors run when it is unloaded.
 pub unsafe extern "C" fn aqlrt_module_load(
     device: Option<&aqlrt_device>,
     data: *const c_void,

@@ -48,7 +48,7 @@ pub unsafe fn zeroed_bytes<'a>(data: *mut c_void, size: usize) -> Result<&'a mut
 
 fn has_bytes(data: *const c_void, size: usize) -> Result<bool> {
     if size > isize::MAX as usize {
-        return Err(Error::InvalidArgument(format!("no object has {size} bytes; was the size negative?")));
+        return Err(Error::InvalidArgument(format!("a size of {size} bytes is too large; was it negative?")));
     }
     required((size == 0 || !data.is_null()).then_some(size > 0), "data")
 }

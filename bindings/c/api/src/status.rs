@@ -59,7 +59,10 @@ pub(crate) fn guard(body: impl FnOnce() -> aqlrt::Result<()>) -> aqlrt_status {
     let (status, message) = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return aqlrt_status::Ok,
         Ok(Err(error)) => (classify(&error), error.to_string()),
-        Err(_) => (aqlrt_status::Other, "aqlrt has a bug; please report it with what it printed".into()),
+        Err(_) => (
+            aqlrt_status::Other,
+            "aqlrt has a bug; please report it with the message on standard error".into(),
+        ),
     };
     // A thread that is ending has nowhere to keep the message.
     let _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));

@@ -40,7 +40,7 @@ pub(crate) fn launching(stream: Option<&mut aqlrt_stream>) -> aqlrt::Result<&mut
     }
 }
 
-/// Stores a fence that the caller need not want.
+/// Stores the fence for the caller, unless the caller passed NULL.
 pub(crate) fn give_fence(out: Option<&mut MaybeUninit<Box<aqlrt_fence>>>, fence: Fence) {
     if let Some(out) = out {
         out.write(Box::new(aqlrt_fence(fence)));
@@ -72,9 +72,9 @@ impl aqlrt_grid {
             ([x, 0, 0], [width, 0 | 1, 0 | 1]) if x != 0 || width != 0 => Grid::items(x, width),
             ([x, y, 0], [width, height, 0 | 1]) if y != 0 => Grid::items([x, y], [width, height]),
             (items @ [_, y, z], group) if y != 0 && z != 0 => Grid::items(items, group),
-            // Such a 0 may mean an unused axis or an empty one.
+            // Here a 0 could mean either an unused axis or an empty launch, so it is refused.
             (items, group) => Err(Error::InvalidArgument(format!(
-                "the grid is 0 along an axis, with items {items:?} in groups of {group:?}; give both for each axis that is used"
+                "the grid is 0 along an axis, with items {items:?} in groups of {group:?}; give an item count and a group size for each axis that is used"
             ))),
         };
         let grid = grid?.offset(self.offset).lds(self.lds_size);
@@ -108,7 +108,7 @@ pub extern "C" fn aqlrt_stream_create_for_copies(
 
 /// Checks and queues a launch. `fence` may be NULL; then the call allocates nothing.
 ///
-/// The kernel must touch only the buffers in `args`, within their sizes, and write only those so marked.
+/// The kernel must touch only the buffers in `args`, within their sizes, and write only those set with `writes`.
 pub unsafe extern "C" fn aqlrt_stream_launch(
     stream: Option<&mut aqlrt_stream>,
     args: Option<&aqlrt_args>,
@@ -124,6 +124,24 @@ pub unsafe extern "C" fn aqlrt_stream_launch(
     })
 }
 
+/// As aqlrt_stream_launch, but all workgroups run at once, so that they can wait for each other, as with HIP's
+/// `grid.sync()`. aqlrt_kernel_resident_groups says how many there may be. Such a launch allocates memory, and
+/// cannot be captured into a graph.
+pub unsafe extern "C" fn aqlrt_stream_launch_cooperative(
+    stream: Option<&mut aqlrt_stream>,
+    args: Option<&aqlrt_args>,
+    grid: Option<&aqlrt_grid>,
+    fence: Option<&mut MaybeUninit<Box<aqlrt_fence>>>,
+) -> aqlrt_status {
+    guard(|| {
+        let (stream, grid) = (launching(stream)?, required(grid, "grid")?.checked()?);
+        let aqlrt_args { kernel, args } = required(args, "args")?;
+        // SAFETY: as in `aqlrt_stream_launch`.
+        give_fence(fence, unsafe { stream.launch_dyn(kernel, grid.cooperative(), args) }?);
+        Ok(())
+    })
+}
+
 /// Gives the fence of all the stream's work so far.
 pub extern "C" fn aqlrt_stream_fence(
     stream: Option<&mut aqlrt_stream>,
@@ -132,7 +150,7 @@ pub extern "C" fn aqlrt_stream_fence(
     guard(|| give(out, || Ok(Box::new(aqlrt_fence(on_either!(stream, stream => stream.fence())?)))))
 }
 
-/// As aqlrt_stream_fence, and the GPU notes when it gets there. See aqlrt_fence_elapsed.
+/// As aqlrt_stream_fence, and the GPU records the time at which it reaches the fence. See aqlrt_fence_elapsed.
 pub extern "C" fn aqlrt_stream_timed_fence(
     stream: Option<&mut aqlrt_stream>,
     out: Option<&mut MaybeUninit<Box<aqlrt_fence>>>,
@@ -153,8 +171,8 @@ pub extern "C" fn aqlrt_stream_synchronize(stream: Option<&mut aqlrt_stream>) ->
     guard(|| on_either!(stream, stream => stream.synchronize()))
 }
 
-/// Ends whatever the stream is running, an endless kernel too, and drops the rest of its work. The stream takes no more. While
-/// another thread has the stream, use aqlrt_fence_cancel_stream.
+/// Ends whatever the stream is running, an endless kernel too, and drops the rest of its work. The stream accepts no more
+/// work. While another thread is using the stream, call aqlrt_fence_cancel_stream.
 pub extern "C" fn aqlrt_stream_cancel(stream: Option<&mut aqlrt_stream>) -> aqlrt_status {
     guard(|| on_either!(stream, stream => stream.cancel()))
 }
@@ -164,8 +182,8 @@ pub extern "C" fn aqlrt_stream_free(stream: Option<Box<aqlrt_stream>>) {
     release(stream);
 }
 
-/// Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 only asks, and a negative
-/// number such as AQLRT_FOREVER sets no limit.
+/// Blocks until the work has finished, for at most `timeout_ns` nanoseconds. 0 checks without waiting, and a
+/// negative number such as AQLRT_FOREVER sets no limit.
 pub extern "C" fn aqlrt_fence_wait(fence: Option<&aqlrt_fence>, timeout_ns: i64) -> aqlrt_status {
     guard(|| {
         let fence = &required(fence, "fence")?.0;
