@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::error::Raise;
 
-/// How long a wait of the binding's own goes without asking for signals.
+/// How often the binding's own waits check for signals such as Ctrl-C.
 pub const PERIOD: Duration = Duration::from_millis(25);
 
 thread_local! {

@@ -20,7 +20,7 @@ fn raise(error: Error) -> PyErr {
     }
 }
 
-/// The code for a device, and the compiler's warnings. The origin is a name and a text, or only a file's name.
+/// The code for a device, and the compiler's warnings. `origin` is the source's name and text, or a path with no text.
 #[pyfunction]
 pub fn compile(
     py: Python<'_>,

@@ -62,7 +62,7 @@ impl Device {
         )
     }
 
-    /// The same for all handles of one GPU, for as long as any lives.
+    /// A number that all handles of one GPU share, for as long as any of them exists.
     fn identity(&self) -> usize {
         std::ptr::from_ref(self.gpu.properties()).addr()
     }

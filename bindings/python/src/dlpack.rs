@@ -57,7 +57,7 @@ trait Managed: Sized + 'static {
 
     fn new(tensor: Tensor, context: *mut c_void, flags: u64) -> Self;
 
-    /// It gives nothing for a version whose layout is another.
+    /// It gives nothing for a DLPack version that has a different layout.
     fn contents(&self) -> Option<(&Tensor, u64)>;
 
     fn manager(&self) -> (*mut c_void, Option<unsafe extern "C" fn(*mut Self)>);
@@ -98,14 +98,14 @@ impl Managed for Versioned {
 /// The shape, the strides in elements, and the type's code and bits.
 type Layout = (Vec<i64>, Vec<i64>, u8, u8);
 
-/// What a tensor of ours keeps.
+/// What an exported tensor keeps alive.
 struct Export {
     span: Span,
     stream: HipStream,
     layout: Layout,
 }
 
-/// The contexts of the tensors of ours that are alive, by which one is known when it comes back.
+/// The contexts of all live exported tensors, so that one is recognised when it is imported again.
 static EXPORTS: parking_lot::Mutex<std::collections::BTreeSet<usize>> =
     parking_lot::Mutex::new(std::collections::BTreeSet::new());
 
@@ -123,7 +123,7 @@ fn capsule<M: Managed>(
     flags: u64,
 ) -> PyResult<Bound<'_, PyAny>> {
     unsafe extern "C" fn destroy<M: Managed>(capsule: *mut ffi::PyObject) {
-        // SAFETY: a capsule that still has its first name was never taken, and holds the box from below.
+        // SAFETY: a consumer renames the capsule, so one with its original name still owns the box that is made below.
         unsafe {
             if ffi::PyCapsule_IsValid(capsule, M::NAMES[0].as_ptr()) != 0 {
                 delete::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAMES[0].as_ptr()).cast());
@@ -182,7 +182,7 @@ pub fn to_dlpack<'py>(
     }
     if !span.is_writable && !is_versioned {
         return Err(PyBufferError::new_err(
-            "the consumer cannot be told that this buffer is read-only; pass a copy",
+            "this buffer is read-only, which the consumer's DLPack version cannot express; pass a copy",
         ));
     }
     blocking(py, || {
@@ -247,7 +247,7 @@ fn adopt<M: Managed>(py: Python<'_>, import: Import<M>) -> PyResult<(Span, Layou
         managed.contents().ok_or_else(|| PyBufferError::new_err("aqlrt reads DLPack 1 only"))?;
     let context = managed.manager().0;
     if EXPORTS.lock().contains(&context.addr()) {
-        // SAFETY: it is the context of a tensor of ours, which lives.
+        // SAFETY: it is the context of a live tensor that this module exported.
         let Export { span, layout, .. } = unsafe { &*context.cast::<Export>() };
         return Ok((span.clone(), layout.clone()));
     }
@@ -285,7 +285,7 @@ fn adopt<M: Managed>(py: Python<'_>, import: Import<M>) -> PyResult<(Span, Layou
         }
     };
     let (device, is_writable) = (Device::open(py, index)?, flags & READ_ONLY == 0);
-    // SAFETY: the tensor keeps its memory, and each call on it is put between HIP's work before and after.
+    // SAFETY: the tensor keeps its memory, and each use of it is ordered with HIP's work.
     let buffer = unsafe { device.gpu.adopt(address as *mut u8, size, import) }.map_err(buffer_error)?;
     let memory = Memory::new(Place::Device(buffer), &device);
     memory.share(DEFAULT_STREAM);

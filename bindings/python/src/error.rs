@@ -17,7 +17,7 @@ import_exception!(aqlrt.errors, NoGpuError);
 import_exception!(aqlrt.errors, NotFoundError);
 import_exception!(aqlrt.errors, OutOfMemoryError);
 
-/// The faults that the program has been told of, for as long as something else keeps them.
+/// The faults that have been raised as exceptions. The references are weak, so this list keeps none alive.
 static RAISED: Mutex<Vec<Weak<Fault>>> = Mutex::new(Vec::new());
 
 pub fn was_raised(fault: &Arc<Fault>) -> bool {

@@ -17,7 +17,7 @@ use crate::turns::Turns;
 /// What the binding must know of each recorded step, beside what the runtime keeps.
 #[derive(Default)]
 pub struct Recording {
-    /// Those of copies and fills, each once.
+    /// The memory that copies and fills use, by its address, so that each is listed once.
     transferred: HashMap<usize, Arc<Memory>>,
     launches: Vec<Recorded>,
 }
@@ -43,7 +43,7 @@ impl Recording {
         self.launches.extend_from_slice(&other.launches);
     }
 
-    /// Each memory once.
+    /// All the memory that the steps use, with no repeats.
     fn memories(&self) -> Vec<Arc<Memory>> {
         let mut all = Self { transferred: self.transferred.clone(), launches: Vec::new() };
         self.launches.iter().for_each(|launch| all.add_transfer(&launch.memories));
@@ -55,7 +55,7 @@ pub struct Contents {
     pub graph: aqlrt::Graph,
     pub recording: Recording,
     nodes: Vec<Node>,
-    /// Nothing after a change.
+    /// A cache of `Recording::memories`, which is emptied when a launch gets other buffers.
     memories: Option<Arc<[Arc<Memory>]>>,
 }
 
@@ -81,7 +81,7 @@ impl Graph {
     pub fn with<T>(&self, work: impl FnOnce(&mut Contents) -> aqlrt::Result<T>) -> aqlrt::Result<T> {
         let unfinished = || {
             Error::InvalidArgument(
-                "the graph's capture has not ended well; use it after its `with` block".into(),
+                "the graph's capture is unfinished or has failed; use the graph after its `with` block has ended without an error".into(),
             )
         };
         self.0.take(|contents| work(contents.as_mut().ok_or_else(unfinished)?))
@@ -115,7 +115,7 @@ impl Graph {
         Ok(launches.iter().map(|launch| launch.kernel.clone_ref(py)).collect())
     }
 
-    /// Gives a launch other arguments, as Stream.launch takes them. The next replay first waits for the one before.
+    /// Gives a launch other arguments, as Stream.launch takes them. The next replay first waits for the previous one.
     #[pyo3(signature = (index, *arguments, uses=None))]
     fn set_arguments(
         &self,
@@ -138,7 +138,7 @@ impl Graph {
         })
     }
 
-    /// Gives a launch another grid, at the same cost.
+    /// Gives a launch another grid. The next replay first waits for the previous one.
     fn set_grid(&self, py: Python<'_>, index: usize, grid: &Grid) -> PyResult<()> {
         let (node, _) = self.launch(py, index)?;
         blocking(py, || self.with(|contents| contents.graph.set_grid(node, grid.0)))

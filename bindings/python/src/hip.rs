@@ -14,7 +14,7 @@ use crate::memory::Memory;
 
 /// A `hipStream_t`.
 pub type HipStream = usize;
-/// The default stream, which also follows every stream that is not marked as non-blocking.
+/// The default stream, whose work also waits for every stream that is not marked as non-blocking.
 pub const DEFAULT_STREAM: HipStream = 0;
 const NOT_READY: c_int = 600;
 
@@ -91,7 +91,7 @@ impl Hip {
         }
     }
 
-    /// Makes the GPU's default stream follow some others, and gives it `work`.
+    /// Makes the GPU's default stream wait for some other streams, and then queues `work` on it.
     fn after<T>(&self, streams: &[HipStream], work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (hip, mut previous) = (self.functions, 0);
         // SAFETY: each event is used only while it lives, and HIP checks the handle of a stream.
@@ -125,7 +125,7 @@ impl Hip {
     }
 
     /// Blocks until the default stream and some others have done their work so far. It polls, since HIP's own waits would
-    /// not hear Ctrl-C.
+    /// not be interrupted by Ctrl-C.
     pub fn wait(&self, streams: &[HipStream]) -> Result<()> {
         let (event, start) = (self.after(streams, || self.record(DEFAULT_STREAM))?, Instant::now());
         let outcome = loop {
@@ -146,7 +146,7 @@ impl Hip {
         outcome
     }
 
-    /// Keeps memory until the default stream and another have done their work so far. If HIP refuses, that is for ever.
+    /// Keeps memory until the default stream and another have done their work so far. If HIP fails, the memory is leaked.
     pub fn keep_until_done(&self, stream: HipStream, memory: Arc<Memory>) {
         unsafe extern "C" fn release(memory: *const Memory) {
             // SAFETY: HIP calls this once, with the pointer from below.

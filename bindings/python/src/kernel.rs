@@ -5,12 +5,15 @@ use std::sync::Arc;
 use aqlrt::half::{bf16, f16};
 use aqlrt::loader::{Declaration, ParameterAccess, ParameterKind, Scalar, Type};
 use aqlrt::{Access, Args, LaunchError};
+use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyTuple, PyType};
 
+use crate::bytes::with_bytes;
 use crate::device::Module;
 use crate::error::Raise;
+use crate::grid::Grid;
 use crate::memory::{Memory, Span};
 
 type GroupSize = (u32, u32, u32);
@@ -79,7 +82,7 @@ impl Parameter {
         self.takes(crate::memory::scalar_named(scalar))
     }
 
-    /// The bytes of one of its numbers, unless its type cannot hold that.
+    /// A number as the bytes of the parameter's type, or None if that type cannot hold it.
     fn _encode(&self, number: &Bound<'_, PyAny>) -> Option<Vec<u8>> {
         let scalar = self.scalar?;
         Some(encode(number, scalar)?[..scalar.size()].to_vec())
@@ -91,7 +94,7 @@ impl Parameter {
     }
 }
 
-/// A number as a type, in the first bytes, unless that cannot hold it.
+/// Converts a number to a type, whose bytes come first in the result. It gives nothing if the type cannot hold the number.
 fn encode(number: &Bound<'_, PyAny>, scalar: Scalar) -> Option<[u8; 8]> {
     let bits = if scalar.is_float() {
         let value: f64 = number.extract().ok()?;
@@ -119,11 +122,13 @@ fn encode(number: &Bound<'_, PyAny>, scalar: Scalar) -> Option<[u8; 8]> {
     Some(bits.to_le_bytes())
 }
 
-/// The base of `aqlrt.Kernel`, whose `_convert` is given each argument that is no buffer or plain number, or is a wrong one.
+/// The base of `aqlrt.Kernel`, whose `_convert` handles every argument that is not a suitable buffer or plain number.
 #[pyclass(frozen, subclass, module = "aqlrt._native")]
 pub struct Kernel {
     pub kernel: aqlrt::Kernel,
     parameters: Vec<Parameter>,
+    /// The NumPy scalar types that `_convert` has accepted, each with the index of its parameter.
+    accepted: Mutex<Vec<(usize, Py<PyType>)>>,
 }
 
 /// The arguments of one launch, and the memory that they name.
@@ -171,12 +176,17 @@ impl Binding {
 }
 
 impl Kernel {
+    fn has_accepted(&self, index: usize, value: &Bound<'_, PyAny>) -> bool {
+        let wanted = (index, value.get_type_ptr().cast());
+        self.accepted.lock().iter().any(|(index, kind)| (*index, kind.as_ptr()) == wanted)
+    }
+
     pub fn bind(
         this: &Bound<'_, Self>,
         arguments: &Bound<'_, PyTuple>,
         uses: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Binding> {
-        let Self { kernel, parameters } = this.get();
+        let Self { kernel, parameters, .. } = this.get();
         if arguments.len() != parameters.len() {
             let problem = LaunchError::ArgumentCount { expected: parameters.len(), given: arguments.len() };
             return Err(aqlrt::Error::Launch { kernel: kernel.name().into(), problem }).or_raise();
@@ -186,7 +196,11 @@ impl Kernel {
             if binding.set_directly(index, parameter, &value).or_raise()? {
                 continue;
             }
-            // That gives a buffer, bytes, or the size of an argument in LDS.
+            if this.get().has_accepted(index, &value) {
+                with_bytes(&value, |bytes| binding.args.bytes(index, bytes))?.or_raise()?;
+                continue;
+            }
+            // `_convert` gives a buffer, bytes, or the size of an argument in LDS.
             let converted = this.call_method1(intern!(this.py(), "_convert"), (index, value))?;
             if !binding.set_directly(index, parameter, &converted).or_raise()? {
                 binding.args.local(index, converted.extract()?).or_raise()?;
@@ -213,8 +227,13 @@ impl Kernel {
                 .iter()
                 .zip(kernel.declarations())
                 .map(|(each, declared)| Parameter::new(each, declared));
-            Ok(Self { parameters: parameters.collect(), kernel })
+            Ok(Self { parameters: parameters.collect(), kernel, accepted: Mutex::default() })
         })
+    }
+
+    /// Lets later launches pass scalars of this NumPy type for a parameter without calling `_convert`.
+    fn _accept(&self, index: usize, scalar_type: Py<PyType>) {
+        self.accepted.lock().push((index, scalar_type));
     }
 
     /// The name of its symbol.
@@ -257,6 +276,11 @@ impl Kernel {
     #[getter]
     fn required_group_size(&self) -> Option<GroupSize> {
         self.kernel.info().required_workgroup_size().map(Into::into)
+    }
+
+    /// The most groups that a cooperative launch can have, if they have the size, LDS and stack of those of `grid`.
+    fn resident_groups(&self, grid: &Grid) -> u32 {
+        self.kernel.resident_groups(grid.0)
     }
 
     /// The explicit parameters. Hidden ones are filled in by the launch.

@@ -1,6 +1,7 @@
 //! The native part of the Python package. It deals in bytes; the Python part adds NumPy's types.
 
 mod blocking;
+mod bytes;
 mod compile;
 mod device;
 mod dlpack;

@@ -1,4 +1,4 @@
-//! Memory, and the parts of it that Python's buffers mean.
+//! Allocations, and the ranges of them that Python's buffers refer to.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::hip::{Hip, HipStream};
 
 pub enum Place {
     Device(Buffer<u8>),
-    /// With the host's address for it.
+    /// Pinned memory and its address on the host.
     Host(Pinned<u8>, usize),
 }
 
@@ -32,7 +32,7 @@ pub struct Memory {
 #[derive(Default)]
 struct Sharers {
     count: usize,
-    /// The streams that they have named.
+    /// The HIP streams on which other libraries may use the memory.
     streams: Vec<HipStream>,
 }
 
@@ -98,7 +98,7 @@ impl Memory {
     }
 }
 
-/// Some bytes of a memory, with what a launch needs to know of their elements. It is the base of `aqlrt.Buffer`.
+/// A range of an allocation, with what a launch needs to know of their elements. It is the base of `aqlrt.Buffer`.
 #[pyclass(frozen, subclass, module = "aqlrt._native")]
 #[derive(Clone)]
 pub struct Span {
@@ -132,7 +132,7 @@ impl Span {
         match self.is_writable {
             true => Ok(self.part()),
             false => Err(aqlrt::Error::InvalidArgument(
-                "this buffer is read-only; write to the one that it is a view of, or to a copy".into(),
+                "this buffer is read-only; write to the original buffer or to a copy".into(),
             )),
         }
     }
@@ -147,7 +147,7 @@ pub fn scalar_named(name: &str) -> Option<Scalar> {
 
 #[pymethods]
 impl Span {
-    /// `size` bytes from `offset` of another. `scalar` is Rust's name for the type of its numbers.
+    /// `size` bytes from `offset` in `base`. `scalar` is Rust's name for the type of its numbers.
     #[new]
     fn new(
         base: &Self,
@@ -175,7 +175,7 @@ impl Span {
         self.is_contiguous
     }
 
-    /// Whether it is not from `readonly`.
+    /// Whether it may be written. Views from `readonly` may not.
     #[getter]
     fn is_writable(&self) -> bool {
         self.is_writable

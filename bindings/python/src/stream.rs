@@ -35,7 +35,7 @@ macro_rules! on_either {
 
 struct State {
     stream: Either,
-    /// While it captures, what it has so far.
+    /// The steps recorded so far, while the stream is capturing.
     recording: Option<Recording>,
 }
 
@@ -49,7 +49,7 @@ impl State {
         }
     }
 
-    /// Queues work on some memory. If HIP has any of that too, the work comes after HIP's and is over on return.
+    /// Queues work on some memory. If any of it is shared with HIP, this first waits for HIP's work, and then for its own.
     fn queue<T>(
         &mut self,
         memories: &[Arc<Memory>],
@@ -61,7 +61,7 @@ impl State {
         let result = work(self)?;
         shared().try_for_each(|memory| match self.stream {
             Either::Launching(_) => memory.wait(Access::ReadWrite),
-            // A copy engine writes past the caches that HIP's kernels read.
+            // A copy engine bypasses the caches that HIP's kernels read, so the buffer is lent to HIP again.
             Either::Copying(_) => memory.view_mut().lend_mut().map(drop),
         })?;
         Ok(result)
@@ -73,7 +73,7 @@ impl State {
 pub struct Stream {
     device: Device,
     state: Turns<State>,
-    /// It can cancel the stream while another thread has that.
+    /// A fence through which any thread can cancel the stream without taking its lock.
     start: aqlrt::Fence,
 }
 
@@ -101,7 +101,7 @@ impl Stream {
     }
 }
 
-/// The start and length of an array's bytes, which lie in a row.
+/// The address and the length in bytes of a contiguous array.
 fn contents(array: &PyBuffer<u8>) -> PyResult<(usize, usize)> {
     match array.is_c_contiguous() {
         // An empty array may have no address.
@@ -168,7 +168,7 @@ impl Stream {
         self.with(py, |state| on_either!(state, stream => stream.fence()).map(Fence))
     }
 
-    /// As `fence`, and the GPU notes when it gets there, for Fence.seconds_since.
+    /// As `fence`, and the GPU records the time at which it reaches the fence, for Fence.seconds_since.
     fn timed_fence(&self, py: Python<'_>) -> PyResult<Fence> {
         self.with(py, |state| on_either!(state, stream => stream.timed_fence()).map(Fence))
     }
@@ -216,7 +216,7 @@ impl Stream {
         )
     }
 
-    /// Copies one rectangle from each pair of offsets. It is a width, a height and the two pitches.
+    /// Copies one rectangle from each pair of offsets. `rectangle` is the width, the height and the two pitches.
     fn _copy(
         &self,
         py: Python<'_>,
@@ -263,12 +263,12 @@ impl Stream {
         })
     }
 
-    /// Whether it takes no more work.
+    /// Whether a fault or a cancellation has made it refuse further work.
     fn _has_failed(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |state| Ok(on_either!(state, stream => stream.fence()).is_err()))
     }
 
-    /// Waits for its work, and gives the text of a fault or a timeout that no exception has told of.
+    /// Waits for its work, and gives the text of a fault or a timeout that has not yet been raised as an exception.
     fn _unreported(&self, py: Python<'_>, seconds: u64) -> PyResult<Option<String>> {
         let limit = std::time::Duration::from_secs(seconds);
         self.with(py, |state| {

@@ -1,4 +1,4 @@
-//! A lock for what threads share and hold across a wait. Waiting for it hears Ctrl-C.
+//! A lock for objects that threads share and may hold while they wait. Ctrl-C interrupts a wait for the lock.
 
 use std::cell::RefCell;
 
@@ -13,7 +13,7 @@ impl<T> Turns<T> {
         Self(ReentrantMutex::new(RefCell::new(value)))
     }
 
-    /// The caller has released the interpreter.
+    /// Runs `work` under the lock. The caller must have released the GIL.
     pub fn take<R>(&self, work: impl FnOnce(&mut T) -> aqlrt::Result<R>) -> aqlrt::Result<R> {
         let turn = loop {
             match self.0.try_lock_for(PERIOD) {
@@ -23,7 +23,7 @@ impl<T> Turns<T> {
         };
         let mut value = turn.try_borrow_mut().map_err(|_| {
             aqlrt::Error::Unsupported(
-                "a signal handler cannot use the stream or graph whose call it interrupts; raise instead",
+                "a signal handler cannot use a stream or graph while it interrupts a call on it; raise an exception instead",
             )
         })?;
         work(&mut value)

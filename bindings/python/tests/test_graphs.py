@@ -37,7 +37,7 @@ def test_a_capture_that_fails_leaves_the_stream_running(module, stream):
     with pytest.raises(ValueError, match="captured"), stream.capture() as graph:
         stream.fill(buffer, 1)
         stream.download(buffer)
-    with pytest.raises(ValueError, match="has not ended well"):
+    with pytest.raises(ValueError, match="unfinished or has failed"):
         stream.replay(graph)
     stream.launch(module.kernel("count"), ONE).wait()
     assert stream.download(buffer) == 0

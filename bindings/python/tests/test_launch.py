@@ -80,6 +80,23 @@ def test_a_python_number_takes_the_declared_type(module: Module, stream: Stream)
     assert stream.download(values) == 6
 
 
+def test_an_accepted_numpy_type_excuses_no_other_argument(module: Module, stream: Stream) -> None:
+    scale, values = module.kernel("scale"), stream.upload(np.array([1], np.float32))
+    for factor in (2, 3, 5):
+        stream.launch(scale, ONE, values, np.float32(factor))
+        with pytest.raises(aqlrt.LaunchError, match="is float, got int32"):
+            stream.launch(scale, ONE, values, np.int32(factor))
+        with pytest.raises(aqlrt.LaunchError, match="argument 0 is a pointer"):
+            stream.launch(scale, ONE, np.float32(factor), 1)
+    assert stream.download(values) == 30
+
+
+@pytest.mark.parametrize("kind", [tuple, list, np.array])
+def test_a_size_is_any_sequence_or_integer(kind: Any) -> None:
+    assert repr(Grid.groups(kind([2, 3]), kind([4, 5]))) == "Grid.items([8, 15, 1], [4, 5, 1])"
+    assert repr(Grid.groups(np.int64(2), kind([4]))) == "Grid.items([8, 1, 1], [4, 1, 1])"
+
+
 def test_wrong_arguments_are_refused_and_the_stream_goes_on(module: Module, stream: Stream) -> None:
     floats, doubles = stream.upload(np.array([1], np.float32)), stream.upload([1.0])
     cases: list[tuple[str, list[Any], str]] = [

@@ -145,14 +145,14 @@ class Buffer(_native.Span):
         return self.transpose()
 
     def readonly(self) -> Buffer:
-        """A view that a launch only reads. Such launches do not wait for each other, and a fault spares the buffer.
+        """A view that a launch only reads. Such launches do not wait for each other, and their faults leave it usable.
 
-        A parameter that is declared `const` needs none.
+        A parameter that is declared `const` is treated this way without it.
         """
         return Buffer(self._device, self, self._shape, self._dtype, strides=self._strides, is_writable=False)
 
     def _bytes(self) -> Buffer:
-        """All from its first element to its last, gaps too."""
+        """A view of all the bytes from its first element to its last, including the gaps."""
         return Buffer(self._device, self, (self._extent,), np.dtype(np.uint8))
 
     # Data
@@ -166,7 +166,7 @@ class Buffer(_native.Span):
         return self._device.stream().upload(self)
 
     def __setitem__(self, key: Any, value: ArrayLike | Buffer) -> None:
-        """Sets some elements to those of a buffer, or to what NumPy would make of any other value."""
+        """Sets some elements to those of a buffer, or to any other value, which is converted as NumPy does."""
         target, stream = self[key], self._device.stream()
         if isinstance(value, Buffer):
             stream.copy(value, target)
@@ -195,7 +195,7 @@ class Buffer(_native.Span):
         is_converted = dtype is not None and np.dtype(dtype) != self._dtype
         if copy is False and (is_converted or not self.is_pinned):
             raise ValueError(
-                "only a pinned buffer of the same type is an array with no copy; leave out copy=False"
+                "an array without a copy needs a pinned buffer of the same type; leave out copy=False"
             )
         return self.numpy().astype(
             self._dtype if dtype is None else dtype, copy=bool(copy) and self.is_pinned
@@ -209,7 +209,7 @@ class Buffer(_native.Span):
         return bool(self._shape or self.item())
 
     def __eq__(self, other: object) -> Any:
-        """Compares elements with numbers and arrays, as NumPy does. Of two buffers with axes it says whether they are one."""
+        """Compares elements with numbers and arrays, as NumPy does. Two buffers with axes compare by identity."""
         if other is None or isinstance(other, Buffer) and (self._shape or other._shape):
             return self is other
         return self.numpy() == other

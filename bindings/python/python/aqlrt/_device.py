@@ -32,7 +32,7 @@ class Device:
     lds_size: int
     """The most LDS that a workgroup can have, in bytes."""
     _native: _native.Device
-    # While a test has the GPU, all its streams.
+    # All its streams, which are listed only while the pytest fixture is using it.
     _streams: list[Stream] | None = None
 
     def __new__(cls, which: int | str = 0) -> Self:
@@ -75,7 +75,7 @@ class Device:
         default text is HIP, and a file goes by its suffix. `name` stands for text in messages.
         """
         if isinstance(include, str) or isinstance(flags, str):
-            raise TypeError("`include` and `flags` are lists; put the string in one")
+            raise TypeError("`include` and `flags` take lists of strings; wrap a single string in a list")
         origin = (name, source) if isinstance(source, str) else (source, None)
         macros = [
             (key, str(int(value) if isinstance(value, bool) else value))

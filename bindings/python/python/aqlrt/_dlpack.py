@@ -37,7 +37,7 @@ def export(
     if wanted != own:
         raise BufferError(f"the buffer is on DLPack's device {own}, not {wanted}; copy it there first")
     if stream is not None and (stream < -1 or stream in (1, 2)):
-        raise ValueError(f"{stream} is no stream of HIP; pass a hipStream_t, 0 for the default one, or -1")
+        raise ValueError(f"{stream} is not a HIP stream; pass a hipStream_t, 0 for the default one, or -1")
     code, size = CODES.get(buffer.dtype.name.rstrip("0123456789")), buffer.dtype.itemsize
     if code is None or buffer.dtype.char in "gG":
         raise BufferError(f"DLPack has no type for {buffer.dtype}; pass a view as plain numbers")
@@ -57,11 +57,11 @@ def is_on_gpu(array: object) -> bool:
 
 
 def take(array: Any) -> tuple[_native.Span, tuple[int, ...], tuple[int, ...], DType]:
-    """The memory, shape, strides and type of an array on a GPU. Its work so far comes before HIP's default stream."""
+    """The memory, shape, strides and type of an array on a GPU. HIP's default stream waits for the work on it."""
     try:
         capsule = array.__dlpack__(stream=0, max_version=(1, 0))
     except TypeError:
-        # The protocol has producers from before version 1 refuse that keyword.
+        # Producers from before DLPack 1 do not accept `max_version`.
         capsule = array.__dlpack__(stream=0)
     span, (shape, strides, code, bits) = _native.from_dlpack(capsule)
     family = next((name for name, known in CODES.items() if known == code), f"code {code}, bits ")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -24,7 +24,7 @@ class Module:
     """Code on a GPU, from Device.load or Device.compile."""
 
     warnings: str
-    """What the compiler said of it."""
+    """The compiler's warnings."""
 
     def __init__(self, native: _native.Module, warnings: str = "") -> None:
         self._native, self.warnings = native, warnings
@@ -52,14 +52,6 @@ class Module:
 class Kernel(_native.Kernel):
     """A kernel, from Module.kernel. It keeps its module loaded."""
 
-    # The types of NumPy's scalars that have passed at each index.
-    _accepted: set[tuple[int, type]]
-
-    def __new__(cls, module: _native.Module, name: str) -> Self:
-        kernel = super().__new__(cls, module, name)
-        kernel._accepted = set()
-        return kernel
-
     def __repr__(self) -> str:
         return f"<aqlrt.Kernel {self.name}>"
 
@@ -75,15 +67,13 @@ class Kernel(_native.Kernel):
 
     def _convert(self, index: int, value: Any) -> Buffer | bytes | int:
         """What a launch passes for an argument that it cannot take as it is: a buffer, bytes, or a size in LDS."""
-        if (index, type(value)) in self._accepted:
-            return value.tobytes()  # type: ignore[no-any-return]
         parameter = self.parameters[index]
         if parameter.kind == "global_buffer" and _dlpack.is_on_gpu(value) or isinstance(value, Buffer):
             return self._convert_buffer(index, value)
         if isinstance(value, Local):
             if parameter.kind != "dynamic_shared_pointer":
                 raise self._refusal(
-                    index, "is no pointer to LDS, got aqlrt.Local; use Grid.lds for dynamic LDS"
+                    index, "is not a pointer to LDS, got aqlrt.Local; use Grid.lds for dynamic LDS"
                 )
             return value.size
         if parameter.kind != "by_value":
@@ -94,7 +84,7 @@ class Kernel(_native.Kernel):
             check_plain(value.dtype)
             self._check_type(index, value.dtype)
             if isinstance(value, np.number):
-                self._accepted.add((index, type(value)))
+                self._accept(index, type(value))
             return value.tobytes()
         return bytes(value) if isinstance(value, bytes) else self._convert_numbers(index, value)
 

@@ -44,7 +44,7 @@ class Stream(_native.Stream):
         return Buffer(self.device, self._allocate(size, False), extents, element)
 
     def upload(self, array: ArrayLike | Buffer) -> Buffer:
-        """A buffer with a copy of an array, which is free again on return, or of another buffer."""
+        """A buffer with a copy of an array or of another buffer. The array may be changed once this returns."""
         source = array if isinstance(array, Buffer) else np.asarray(array)
         buffer = self.empty(source.shape, source.dtype)
         if isinstance(source, Buffer):
@@ -54,7 +54,7 @@ class Stream(_native.Stream):
         return buffer
 
     def write(self, array: NDArray[Any], destination: Buffer) -> Fence:
-        """Copies an array into a buffer of its shape and type. The array is free again on return."""
+        """Copies an array into a buffer of its shape and type. The array may be changed once this returns."""
         check_alike(array, destination)
         if destination.is_contiguous:
             return self._write(as_bytes(np.ascontiguousarray(array)), destination)
@@ -82,7 +82,7 @@ class Stream(_native.Stream):
         return self._copy(source, destination, *plan)
 
     def fill(self, destination: Buffer, value: Any) -> Fence:
-        """Queues the setting of every element to what NumPy would make of a value."""
+        """Queues the setting of every element to a value, which is converted as NumPy does."""
         element = np.zeros((), destination.dtype)
         element[()] = value
         if destination.is_contiguous:

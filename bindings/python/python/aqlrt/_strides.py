@@ -76,7 +76,7 @@ class Axis:
 def rectangles(
     shape: Shape, source: Shape, destination: Shape, itemsize: int
 ) -> tuple[list[tuple[int, int]], tuple[int, int, int, int]]:
-    """A copy as few rectangles: each one's two offsets, and their one width, height and two pitches."""
+    """Splits a copy into few rectangles. Gives the two offsets of each, and the width, height and pitches of all."""
     if 0 in shape:
         return [], (0, 0, 0, 0)
     # The bytes of an element are the innermost axis.

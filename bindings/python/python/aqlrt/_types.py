@@ -47,10 +47,10 @@ def layout(shape: ShapeLike, dtype: DTypeLike) -> tuple[Shape, DType, int]:
     """The shape, the type of an element and the bytes of a new array."""
     axes: Any = shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]  # type: ignore[arg-type]
     extents, element = tuple(map(operator.index, axes)), np.dtype(dtype)
-    # NumPy gives a string type that has no length one of 1.
+    # A string type with no length gets a length of 1, as in NumPy.
     element = element if element.itemsize else np.empty(0, element).dtype
     check_plain(element)
     if any(extent < 0 for extent in extents):
         raise ValueError(f"the shape {extents} has a negative extent")
-    # A size that 64 bits cannot hold is one more that no memory has.
+    # The size is capped at 64 bits, so that a huge one fails as out of memory and not as an overflow.
     return extents + element.shape, element.base, min(math.prod(extents) * element.itemsize, 2**64 - 1)

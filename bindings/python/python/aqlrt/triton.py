@@ -32,7 +32,7 @@ FORMATS = {
     **dict(zip(("u1", "u8", "u16", "u32", "u64"), "?BHIQ", strict=True)),
     **dict(zip(("fp16", "fp32", "f32", "fp64"), "effd", strict=True)),
 }
-# Between timed runs Triton fills this much memory, to empty the caches. A GPU that is slow at it gets less.
+# Between timed runs Triton fills this much memory, to empty the caches. On a GPU that fills slowly, it fills less.
 MOST_FLUSHED_BYTES, LONGEST_FLUSH_SECONDS = 256 << 20, 1e-3
 
 
@@ -52,7 +52,7 @@ class Current(threading.local):
         return self.device
 
     def get_stream(self) -> Stream:
-        # A fault stays with the buffers that it has spoilt, so later launches need not fail too.
+        # A stream that has faulted is replaced. The buffers that the fault damaged still report it.
         if self.stream is None or not self.is_stream_chosen and self.stream._has_failed():
             self.stream = self.get_device().stream()
         return self.stream
@@ -104,7 +104,7 @@ def as_argument(name: str, kind: str, value: Any) -> Buffer | bytes | None:
         raise LaunchError(f"{name}: a pointer got {type(value).__name__}; pass a buffer from Stream.upload")
     if buffer is None:
         return None
-    # The kernel is told the strides, so a view with gaps will do.
+    # The kernel is told the strides, so a view need not be contiguous.
     flat = buffer if buffer.is_contiguous and value is buffer else buffer._bytes()
     return flat.readonly() if kind.startswith("*k") else flat
 
@@ -120,15 +120,13 @@ class Launcher:
     ) -> None:
         description, on_enter, on_exit, *values = rest
         metadata = self.metadata
-        if metadata.launch_cooperative_grid:
-            raise LaunchError(
-                f"{function.name}: Triton's cooperative grids are not offered; split the kernel"
-            )
         arguments = [as_argument(function.name, *each) for each in flatten(self.types, values)]
         # Triton appends two pointers, for scratch and profiling memory.
         for size in (metadata.global_scratch_size, metadata.profile_scratch_size):
             arguments.append(stream.zeros(size * x * y * z, np.uint8) if size else None)
         grid = Grid.groups((x, y, z), metadata.num_warps * metadata.warp_size).lds(metadata.shared)
+        if metadata.launch_cooperative_grid:
+            grid = grid.cooperative()
         if on_enter is not None:
             on_enter(description)
         stream.launch(function.on(stream.device), grid, *arguments)
@@ -237,7 +235,7 @@ def prepare(value: Any) -> Any:
 
 
 def following_buffers(run: Callable[..., Any]) -> Callable[..., Any]:
-    """Triton asks for the device before it looks at the arguments, so this looks first."""
+    """Wraps `run` to choose the GPU from the arguments, since Triton asks for the device before it reads them."""
     from triton.runtime import driver
 
     @functools.wraps(run)
