@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use aqlrt_emulator::Session;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGABRT, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::findings;
@@ -26,17 +26,18 @@ const HSA_AS_LOADED: [&str; 2] = ["libhsa-runtime64.so.1", "libhsa-runtime64.so"
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The exit status is the program's, or 128 plus the signal that ended it. A contract violation or a finding \
-makes it 1 in place of 0. Libraries are looked for in AQLRT_LIB_DIR, or else beside this command and in ../lib.")]
+The exit status is the program's, or 128 plus the signal that ended it. If the program succeeds but a software GPU \
+found a bug in a kernel or a misuse of the driver, it is 1. aqlrt's libraries are looked for in AQLRT_LIB_DIR, or \
+else beside this command and in ../lib.")]
 pub struct Arguments {
     /// The software GPUs, such as gfx1100 or gfx1032:small-bar,gfx942 [default: AQLRT_EMULATE, or else the
     /// machine's own GPUs]
     #[arg(long, value_name = "LIST")]
     emulate: Option<String>,
-    /// The HSA runtime that the program gets
+    /// The HSA runtime to run the program on
     #[arg(long, value_enum, default_value = "aqlrt")]
     hsa: Hsa,
-    /// Write what the software GPUs' driver and firmware are given to FILE, as lines of JSON
+    /// Record what the program sends to the software GPUs' driver and firmware in FILE, as lines of JSON
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// The program and its arguments
@@ -47,8 +48,8 @@ pub struct Arguments {
 #[derive(clap::Args)]
 #[command(after_help = "\
 It finds accesses out of bounds or after a free, uses of uninitialised values, races, missing waits and barriers that \
-hang. Compile the kernels with -g to see source lines. The exit status is the program's, and a finding makes it 1 in \
-place of 0.")]
+hang. Compile the kernels with -g to see source lines. The exit status is the program's, or 1 if the program \
+succeeds but there are findings.")]
 #[command(mut_arg("emulate", |argument| argument.help("\
 The software GPUs; name one that the program has code for [default: AQLRT_EMULATE, or else gfx1100]")))]
 pub struct CheckArguments {
@@ -60,7 +61,7 @@ pub struct CheckArguments {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Hsa {
-    /// Ours, in place of the one that the program was linked with
+    /// aqlrt's HSA library, in place of the one that the program was linked with
     Aqlrt,
     /// The one that the program finds by itself, if it uses any
     System,
@@ -81,8 +82,9 @@ fn execute(arguments: Arguments, checks: Option<&findings::Options>) -> anyhow::
     let list = arguments.emulate.or_else(software_list);
     ensure!(
         list.is_some() || arguments.record.is_none(),
-        "only software GPUs can record; add --emulate LIST"
+        "--record works only with software GPUs; add --emulate LIST"
     );
+    let stops_at_findings = !list.as_ref().is_some_and(|list| list.contains("keep-going"));
     let folder =
         tempfile::Builder::new().prefix("aqlrt-").tempdir().context("cannot make a temporary folder")?;
     let root = std::path::absolute(folder.path())?;
@@ -93,8 +95,9 @@ fn execute(arguments: Arguments, checks: Option<&findings::Options>) -> anyhow::
     let mut session = None;
     if let Some(list) = list {
         let recording = arguments.record.map(std::path::absolute).transpose()?;
-        session =
-            Some(Session::create(&root, &list, recording.as_deref()).context("cannot set up the machine")?);
+        session = Some(
+            Session::create(&root, &list, recording.as_deref()).context("cannot set up the software GPUs")?,
+        );
         preloads.push(link(
             &find_library(&[SHIM], "In a checkout, `cargo build -p aqlrt-preload` puts it there.")?,
             &root,
@@ -127,11 +130,17 @@ fn execute(arguments: Arguments, checks: Option<&findings::Options>) -> anyhow::
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8);
     let Some(session) = session else { return Ok(code.into()) };
     let (findings, violations) = (session.findings()?, session.violations()?);
-    findings::print(&findings);
-    checks.map_or(Ok(()), |options| options.save(&findings))?;
-    if checks.is_some() || !findings.is_empty() {
-        note(counted(findings.len(), "finding"));
+    // The HSA library prints the finding that fails a launch, and HIP then aborts.
+    let is_printed = arguments.hsa == Hsa::Aqlrt && stops_at_findings && status.signal() == Some(SIGABRT);
+    match &findings[..] {
+        [finding] if is_printed => findings::mention(finding),
+        [] if checks.is_none() => {}
+        all => {
+            findings::print(all);
+            note(counted(all.len(), "finding"));
+        }
     }
+    checks.map_or(Ok(()), |options| options.save(&findings))?;
     if let Some(first) = violations.first() {
         note(format_args!("{}; the first: {first}", counted(violations.len(), "violation")));
     }
@@ -182,7 +191,7 @@ fn prepend(command: &mut Command, variable: &str, paths: Vec<PathBuf>) -> anyhow
     for path in &paths {
         ensure!(
             !path.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)),
-            "{variable} cannot hold {}; set TMPDIR to a folder with none of ` :;$` in its path",
+            "cannot put {} in {variable}; set TMPDIR to a folder whose path has no space, `:`, `;` or `$`",
             path.display()
         );
     }

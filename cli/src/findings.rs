@@ -12,7 +12,7 @@ pub struct Options {
     /// Also write the findings to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Report nothing of this kernel; a C++ name needs no parameters, and a name may end in *
+    /// Ignore findings in this kernel; a C++ name needs no parameter list, and a trailing * matches any ending
     #[arg(long, value_name = "KERNEL")]
     pub exempt: Vec<String>,
 }
@@ -26,6 +26,17 @@ fn text(finding: &Finding) -> String {
 /// Prints findings on standard error, each starting with its `FILE:LINE`.
 pub fn print(findings: &[Finding]) {
     findings.iter().for_each(|finding| crate::output::progress(format_args!("{}\n", text(finding))));
+    suggest_lines(findings);
+}
+
+/// Says in one line what kind a finding is and where, when its full text is on standard error already.
+pub fn mention(finding: &Finding) {
+    suggest_lines(std::slice::from_ref(finding));
+    let source = finding.sites.first().map(|site| site.source()).unwrap_or_default();
+    note(format_args!("1 finding: {} at {}", finding.kind, printable(source)));
+}
+
+fn suggest_lines(findings: &[Finding]) {
     if findings
         .iter()
         .flat_map(|finding| &finding.sites)

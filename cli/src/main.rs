@@ -27,7 +27,7 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Check this machine's GPUs, feature by feature, and print a report
     Selftest(selftest::Arguments),
-    /// Run a program on software GPUs
+    /// Run a program on aqlrt's HSA library, on software GPUs, or both
     Exec(exec::Arguments),
     /// Run a program on software GPUs, and find its kernels' memory errors and races
     Check(exec::CheckArguments),

@@ -48,6 +48,25 @@ fn a_violation_fails_a_program_that_exits_with_zero() {
 }
 
 #[test]
+fn the_finding_that_aborts_a_program_is_not_printed_again() {
+    let finding = r#"{"kind": "out-of-bounds", "message": "the whole story", "count": 1, "sites": [{"kernel": "k",
+        "action": "store", "file": "k.hip", "line": 7, "frames": [], "offset": 0, "instruction": "",
+        "workgroup": [0, 0, 0], "work_item": [0, 0, 0]}]}"#;
+    let libraries = libraries(&["libaqlrt_preload.so", "libhsa_runtime64.so"]);
+    let stderr = |options: &[&str], end: &str| {
+        let script = format!(r#"echo '{finding}' > "$AQLRT_EXEC_SESSION/findings/0"; ulimit -c 0; {end}"#);
+        String::from_utf8(command(&libraries, options, &script).output().unwrap().stderr).unwrap()
+    };
+    let abort = "kill -ABRT $$";
+    let brief = stderr(&["--emulate", "gfx1100"], abort);
+    assert!(brief.ends_with("1 finding: out-of-bounds at k.hip:7\n") && !brief.contains("story"), "{brief}");
+    // In these cases nothing else need have printed it.
+    assert!(stderr(&["--emulate", "gfx1100"], "true").contains("the whole story"));
+    assert!(stderr(&["--emulate", "gfx1100", "--hsa", "system"], abort).contains("the whole story"));
+    assert!(stderr(&["--emulate", "gfx1100,check,keep-going"], abort).contains("the whole story"));
+}
+
+#[test]
 fn the_session_is_removed_afterwards() {
     let output = emulated(r#"test -d "$AQLRT_EXEC_SESSION" && printf %s "$AQLRT_EXEC_SESSION""#);
     assert!(output.status.success());

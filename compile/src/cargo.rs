@@ -71,7 +71,7 @@ pub(crate) fn compile(
         messages.iter().rev().filter_map(|message| message["filenames"][0].as_str().map(Path::new));
     let output = outputs.find(|path| path.extension() == Some("elf".as_ref()));
     let output =
-        output.ok_or_else(|| Error::ToolFailed(format!("cargo made no code object of {manifest:?}")))?;
+        output.ok_or_else(|| Error::ToolFailed(format!("cargo produced no code object for {manifest:?}")))?;
 
     let mut inputs = prerequisites(&std::fs::read(output.with_extension("d")).unwrap_or_default());
     inputs.extend(messages.iter().filter_map(|message| message["manifest_path"].as_str().map(PathBuf::from)));
@@ -116,7 +116,7 @@ fn set_environment(
 fn explain(diagnostics: &str) -> Error {
     if diagnostics.contains("rustup component add rust-src") {
         Error::MissingTool(
-            "Rust's `core` is built from source for a GPU; get that with `rustup component add rust-src`"
+            "Rust's `core` must be built from source for a GPU; install its source with `rustup component add rust-src`"
                 .into(),
         )
     } else if diagnostics.contains("Device libs not found") {

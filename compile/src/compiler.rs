@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::process::Runner;
 use crate::{Error, Language, Result, Source, cargo, clang};
 
-/// Says which tools and which cache to use. It finds them anew for each source, so threads may share it.
+/// Says which tools and which cache to use. It looks them up again for each source, and threads may share it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Compiler {
@@ -51,7 +51,7 @@ impl Compiler {
         Self { clang: Some(program.into()), ..self }
     }
 
-    /// Leaves ROCm's clang, headers and device libraries alone, even where they are installed.
+    /// Ignores ROCm's clang, headers and device libraries, even where they are installed.
     pub fn without_rocm(self) -> Self {
         Self { uses_rocm: false, ..self }
     }
@@ -61,7 +61,7 @@ impl Compiler {
         Self { cache_folder: Some(folder.into()), ..self }
     }
 
-    /// Bounds the cache, which otherwise holds up to 1 GiB. A size of 0 turns it off.
+    /// Limits the cache's size, which is 1 GiB by default. A size of 0 turns it off.
     pub fn cache_size(self, bytes: u64) -> Self {
         Self { cache_size: Some(bytes), ..self }
     }
@@ -71,8 +71,8 @@ impl Compiler {
         self.run(source, target, None)
     }
 
-    /// The same, but calls `should_go_on` on this thread every few milliseconds while a tool runs. Once that gives
-    /// false, the tool is killed and the error is [`Error::Cancelled`].
+    /// Like [`compile`](Self::compile), but calls `should_go_on` on this thread every few milliseconds while a tool
+    /// runs. Once it returns false, the tool is killed and the error is [`Error::Cancelled`].
     pub fn compile_while(
         &self,
         source: &Source,
@@ -128,7 +128,7 @@ impl Code {
         Ok(Self { bytes, warnings, is_cached: false, inputs: Vec::new() })
     }
 
-    /// What the compiler printed, also if the code came from the cache. It is usually empty.
+    /// What the compiler printed, even if the code came from the cache. It is usually empty.
     pub fn warnings(&self) -> &str {
         &self.warnings
     }

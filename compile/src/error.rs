@@ -6,7 +6,7 @@ use std::{fmt, io};
 /// The result of compiling.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why there is no code. `Debug` gives the message too, so that diagnostics stay readable when `main` returns one.
+/// Why compiling failed. `Debug` prints the message too, so that diagnostics stay readable when `main` returns one.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -52,7 +52,7 @@ impl Language {
 impl FromStr for Language {
     type Err = Error;
 
-    /// Takes a language's name or its files' extension, in any case.
+    /// Parses a language's name or file extension, ignoring case.
     fn from_str(name: &str) -> Result<Self> {
         Ok(match name.to_ascii_lowercase().as_str() {
             "hip" | "cpp" | "cc" | "cxx" => Self::Hip,
@@ -63,7 +63,9 @@ impl FromStr for Language {
             "rust" => Self::Rust,
             _ => {
                 let known = "hip, cuda, opencl, c, assembly and rust";
-                return Err(Error::Invalid(format!("{name:?} is no language; there are {known}")));
+                return Err(Error::Invalid(format!(
+                    "{name:?} is not a known language; the languages are {known}"
+                )));
             }
         })
     }
@@ -125,7 +127,7 @@ impl Source {
         Self { language: Some(language), ..self }
     }
 
-    /// Gives a text the file name that diagnostics, faults and findings show. A file keeps its own.
+    /// Sets the file name that diagnostics, faults and findings show for source text. A file keeps its own name.
     pub fn named(self, name: impl Into<PathBuf>) -> Self {
         if self.text.is_some() { Self { path: name.into(), ..self } } else { self }
     }
@@ -148,7 +150,7 @@ impl Source {
         self
     }
 
-    /// Turns debug information on or off. It gives faults their lines, and parameters their names and types.
+    /// Turns debug information on or off. It provides the source lines of faults, and parameters' names and types.
     pub fn debug_info(self, has_debug_info: bool) -> Self {
         Self { has_debug_info, ..self }
     }
@@ -176,7 +178,7 @@ impl Source {
     pub(crate) fn chosen_language(&self) -> Result<Language> {
         self.language.or_else(|| Language::of_path(&self.path)).ok_or_else(|| {
             Error::Invalid(format!(
-                "{:?} is no .hip, .cu, .cl, .c or .s file and no folder with a Cargo.toml; name its language",
+                "{:?} is not a .hip, .cu, .cl, .c or .s file, or a folder with a Cargo.toml; name its language",
                 self.path
             ))
         })
@@ -200,7 +202,7 @@ impl Source {
             None | Some(32) if has_wave32 => Ok(32),
             None | Some(64) if target.processor().has(Features::WAVE64) => Ok(64),
             lanes => Err(Error::Invalid(format!(
-                "{target} has no waves of {} lanes; leave the wave size open",
+                "{target} has no waves of {} lanes; leave the wave size unset",
                 lanes.unwrap_or_default()
             ))),
         }

@@ -195,7 +195,7 @@ impl Kfd {
     unsafe fn svm(&self, op: u32, address: u64, size: u64, attributes: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
         assert!(
             attributes.len() <= MAX_SVM_ATTRIBUTES,
-            "the request's number cannot state so many attributes"
+            "too many attributes for the size field of the ioctl's number"
         );
         let header = kfd_ioctl_svm_args { start_addr: address, size, op, nattr: attributes.len() as u32 };
         let mut args = bytemuck::must_cast::<_, [u64; 3]>(header).to_vec();

@@ -1,8 +1,8 @@
 //! The ABI of Linux's KFD driver and of AMD GPU firmware.
 //!
-//! - [`Os`] stands for the kernel. [`Linux`] implements it, and so can a software GPU.
+//! - [`Os`] is the interface to the Linux kernel. [`Linux`] implements it, and so can a software GPU.
 //! - [`ioctl`] has the driver's structs and numbers, and [`Kfd`] one typed method per call.
-//! - [`drm`] has those of the graphics driver that a runtime needs.
+//! - [`drm`] has the graphics driver's calls that a runtime needs.
 //! - [`topology`] reads the driver's description of the machine.
 //! - [`aql`], [`pm4`] and [`firmware`] have what the command processor reads from memory, and
 //!   [`sdma`] what the copy engines do.

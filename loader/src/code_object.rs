@@ -11,7 +11,7 @@ use crate::{Content, Error, Exports, Limit, Processor, Result, Signatures, Targe
 /// The code for one device, parsed and checked. It borrows the file unless that was compressed.
 ///
 /// A HIP program has one ELF image for each source file. They are laid end to end and act as one;
-/// where two define the same name, the better match for the device or else the first is found.
+/// if two define the same name, the one that matches the device better wins, or else the first.
 pub struct CodeObject<'a> {
     header: Header,
     parts: Vec<Part<'a>>,
@@ -149,7 +149,7 @@ impl<'a> CodeObject<'a> {
         Signatures::new(&self.exports, self.parts.iter().map(|part| (&*part.file, part.load_bias())))
     }
 
-    /// Keeps the kernels and variables, and lets go of the file.
+    /// Keeps the kernels and variables, and stops borrowing the file.
     pub fn into_exports(self) -> Exports {
         self.exports
     }

@@ -70,7 +70,7 @@ pub enum Error {
 
     /// Code for one processor was to be accepted on a processor of another family.
     #[error(
-        "{stand_in} code cannot be allowed on {device}: no generic target has both as members; build for {device}"
+        "{stand_in} code cannot be allowed on {device}: they do not belong to the same generic target; build for {device}"
     )]
     UnrelatedProcessor {
         /// The device's processor.
@@ -128,14 +128,14 @@ pub enum Error {
         suggestions: Vec<String>,
     },
 
-    /// A short name fits several overloads or template instances.
-    #[error("{name:?} fits {count} {kind}s; give a full name, such as {}", quoted(candidates))]
+    /// A short name matches several overloads or template instances.
+    #[error("{name:?} matches {count} {kind}s; give a full name, such as {}", quoted(candidates))]
     Ambiguous {
         /// `"kernel"` or `"variable"`.
         kind: &'static str,
         /// The name asked for.
         name: String,
-        /// How many items it fits.
+        /// How many items it matches.
         count: usize,
         /// The full names of the first few.
         candidates: Vec<String>,

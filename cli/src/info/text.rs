@@ -12,6 +12,9 @@ pub(super) fn write(out: &mut dyn Write, machine: &Machine) -> io::Result<()> {
     }
     if let Some(problem) = &machine.problem {
         writeln!(out, "no GPU: {problem}")?;
+        if !machine.emulated {
+            writeln!(out, "To use a software GPU instead, set AQLRT_EMULATE=gfx1100.")?;
+        }
     }
     for gpu in &machine.gpus {
         write_gpu(out, gpu)?;

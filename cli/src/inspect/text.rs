@@ -42,7 +42,7 @@ fn write_code(out: &mut dyn Write, code: &Code) -> io::Result<()> {
         writeln!(out, "  variable {}: {size}", readable(variable.name()))?;
     }
     for name in &code.externals {
-        writeln!(out, "  external {}: for the host to define", readable(name))?;
+        writeln!(out, "  external {}: the host must define it", readable(name))?;
     }
     code.kernels.iter().try_for_each(|kernel| write_kernel(out, kernel, &code.signatures.of(kernel)))
 }

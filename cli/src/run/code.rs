@@ -57,7 +57,7 @@ impl File {
                         let Compiling { defines, folders, flags, .. } = options;
                         ensure!(
                             is_text || defines.len() + folders.len() + flags.len() == 0,
-                            "-D, -I and --flag are for source files, and this one is compiled; leave them out"
+                            "-D, -I and --flag apply only to source files, and this file is already compiled; leave them out"
                         );
                         return Ok(Self::Code(input));
                     }

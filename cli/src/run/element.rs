@@ -100,7 +100,7 @@ impl Element {
         let mut bytes = Vec::new();
         for value in values.split(',') {
             (self.parse)(value.trim(), &mut bytes).ok_or_else(|| {
-                anyhow::anyhow!("\"{}\" is not a number that fits {}", printable(value), self.name)
+                anyhow::anyhow!("\"{}\" is not a number that fits in {}", printable(value), self.name)
             })?;
         }
         Ok(bytes)

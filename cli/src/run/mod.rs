@@ -45,10 +45,10 @@ pub struct Arguments {
     /// Also accept code built for this related processor, such as gfx1030 on a gfx1032
     #[arg(long, value_name = "PROCESSOR")]
     accept: Option<String>,
-    /// Fail if the kernel, or the constructors before it, have not finished after this long
+    /// Fail if the kernel, or the constructors that run before it, take longer than this
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
-    /// Run without the software GPU's checker, or a card's guard pages
+    /// Turn off the checker on a software GPU, and guard pages on a physical one
     #[arg(long, conflicts_with_all = ["json", "exempt"])]
     no_check: bool,
     #[command(flatten)]
@@ -84,11 +84,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     findings::print(&findings);
     arguments.findings.save(&findings)?;
     gpu.check_contract()?;
-    ensure!(
-        findings.is_empty(),
-        "{}; mend the kernel, or see what it gives with --no-check",
-        counted(findings.len(), "finding")
-    );
+    // A software GPU stops a store out of bounds even with --no-check.
+    let alternative = if arguments.no_check { "" } else { ", or run it unchecked with --no-check" };
+    ensure!(findings.is_empty(), "{}; fix the kernel{alternative}", counted(findings.len(), "finding"));
     let results = results?;
 
     for ((shape, bytes), path) in results.iter().zip(&arguments.save) {

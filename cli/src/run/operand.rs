@@ -18,12 +18,12 @@ Kernel arguments, one for each of the kernel's parameters:
   TYPE:VALUE/TYPE:VALUE...  a struct, laid out as in C: i8:1/f64:2.5
   in:TYPE:VALUE,...         a buffer with these values
   in:FILE.npy               a buffer with a NumPy array, from a file of any name or a pipe
-  inout:...                 the same, and a result
-  out:TYPE:N[xM...]         a buffer of zeroes, and a result: out:f32:64x64
+  inout:...                 like in:, but writable, and printed afterwards
+  out:TYPE:N[xM...]         a zeroed buffer, printed afterwards: out:f32:64x64
   local:BYTES               LDS, for an OpenCL `local` pointer
   null                      a null pointer
 Types: i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64
-TYPE: may be left out wherever the file says what the kernel takes, as source always does.
+TYPE: may be left out if the file records the parameter's type, which source always does.
 
 Each result is printed as one line, unless --save is given.
 
@@ -146,7 +146,7 @@ fn is_list(text: &str, path: &Path) -> bool {
 /// Takes `TYPE:` off the front, or else goes by the declaration.
 fn split_type<'a>(text: &'a str, declared: &Type) -> anyhow::Result<(Element, &'a str)> {
     let Some((name, rest)) = text.split_once(':') else {
-        let lacking = "it needs its type, as in u32:5 or f32:0.5, since the file does not give one";
+        let lacking = "the file does not give this parameter's type, so write it, as in u32:5 or f32:0.5";
         return Ok((Element::of(declared).context(lacking)?, text));
     };
     Ok((Element::from_name(name)?, rest))

@@ -42,7 +42,8 @@ impl<Attempt: FnMut(&Step, Copies) -> anyhow::Result<Outcome>> Course<Attempt> {
             outcomes.push((step, outcome));
             if needs_probe {
                 let symptom = self.symptom_of_loss(&outcomes)?;
-                loss = symptom.map(|symptom| format!("the GPU is gone since {} ({symptom})", step.name));
+                loss =
+                    symptom.map(|symptom| format!("the GPU stopped working after {} ({symptom})", step.name));
             }
         }
         Ok(outcomes)
@@ -180,7 +181,7 @@ mod tests {
         let script = [Driver::Works, Driver::Refuses, Driver::Refuses];
         for first in ["open", "queue"] {
             let (outcomes, _) = run(&[first, "lds", "barriers"], Duration::ZERO, in_turn(&script));
-            let gone = format!("not run: the GPU is gone since lds ({first} now fails: refused)");
+            let gone = format!("not run: the GPU stopped working after lds ({first} now fails: refused)");
             assert_eq!(outcomes, [OK, FAILED, &gone]);
         }
     }
@@ -195,6 +196,9 @@ mod tests {
     #[test]
     fn a_process_that_cannot_be_killed_ends_the_course() {
         let (outcomes, _) = run(&["lds", "barriers"], Duration::MAX, in_turn(&[Driver::HoldsProcess]));
-        assert_eq!(outcomes, [FAILED, "not run: the GPU is gone since lds (a process cannot be killed)"]);
+        assert_eq!(
+            outcomes,
+            [FAILED, "not run: the GPU stopped working after lds (a process cannot be killed)"]
+        );
     }
 }

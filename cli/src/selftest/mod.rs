@@ -33,10 +33,10 @@ pub struct Arguments {
     /// Also make kernels trap and fault on purpose, which can make the driver reset the GPU
     #[arg(long)]
     faults: bool,
-    /// Also run the steps that need one which has failed
+    /// Also run the steps that depend on a failed step
     #[arg(long)]
     keep_going: bool,
-    /// How often each hand-over is repeated in the steps that look for stale caches
+    /// How many times the caches-* steps repeat each hand-over of data from a writer to a reader
     #[arg(long, value_name = "COUNT", default_value_t = 64)]
     #[arg(value_parser = clap::value_parser!(u32).range(2..=i64::from(MAX_ROUNDS)))]
     rounds: u32,

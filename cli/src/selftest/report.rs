@@ -72,7 +72,7 @@ impl Report {
         for (gpu, step, outcome) in &self.steps {
             let Outcome::Failed { log, .. } = outcome else { continue };
             let left_out = log.lines().count().saturating_sub(LOG_LINES);
-            let cut = if left_out > 0 { format!(", but for the first {left_out}") } else { String::new() };
+            let cut = if left_out > 0 { format!(", without the first {left_out}") } else { String::new() };
             writeln!(text, "\nThe driver calls of {step} on GPU {gpu}, in hex{cut}:")?;
             log.lines().skip(left_out).try_for_each(|line| writeln!(text, "  {line}"))?;
         }

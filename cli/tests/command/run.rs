@@ -113,10 +113,10 @@ fn values_take_the_types_that_the_file_declares() {
         ("unpack 7/2.5 0 in:3,4 out:2", "too few fields"),
         ("unpack 7/2.5/1 0 in:3,4 out:2", "takes 2 values, got 1"),
         ("unpack 7/2.5/1,2/3 0 in:3,4 out:2", "more fields"),
-        ("unpack 300/2.5/1,2 0 in:3,4 out:2", "fits i8"),
+        ("unpack 300/2.5/1,2 0 in:3,4 out:2", "fits in i8"),
         ("unpack 7/2.5/1,2 0 3 out:2", "takes a pointer"),
         ("unpack 7/2.5/1,2 0 in:f32:3,4 out:2", "const int*, got f32; give it as i32"),
-        ("unpack 7/2.5/1,2 0 in:3,4 out:2 -DX", "-D, -I and --flag are for source files"),
+        ("unpack 7/2.5/1,2 0 in:3,4 out:2 -DX", "-D, -I and --flag apply only to source files"),
     ] {
         run(line).fails_with(&[words]);
     }
@@ -160,10 +160,10 @@ fn wrong_arguments_are_refused_with_the_numbers() {
         ("add null", "add takes 4 arguments, got 1"),
         ("add null null null u64:0", "argument 3 is 4 bytes, got 8"),
         ("add null null u32:1 u32:0", "argument 2 is"),
-        ("add null null null 3", "needs its type"),
+        ("add null null null 3", "does not give this parameter's type"),
         ("add null null null int:3", "\"int\" is not a type"),
-        ("add null null null u32:-1", "\"-1\" is not a number that fits u32"),
-        ("leave_alone in:f16:1e9", "fits f16"),
+        ("add null null null u32:-1", "\"-1\" is not a number that fits in u32"),
+        ("leave_alone in:f16:1e9", "fits in f16"),
         ("leave_alone a.npy", "in: or inout:"),
         ("leave_alone out:f32", "out:TYPE:N"),
         ("leave_alone out:f32:99999999999999", "out of GPU memory"),

@@ -29,13 +29,13 @@ fn a_sound_gpu_passes_every_step() {
         "software GPUs, not hardware",
         "GPU 1 (node 2): gfx942",
         "32 of 32 blocks were recycled",
-        "10 queues on hardware for 8 all moved",
+        "10 queues sharing 8 hardware slots all made progress",
     ] {
         assert!(report.contains(words), "{report}");
     }
     // These fail if one of the runtime's rings has outgrown its step.
     for step in ["aql-ring", "kernarg-ring", "signal-table"] {
-        assert!(outcome(&report, step).unwrap().contains("came round at launch"), "{step}: {report}");
+        assert!(outcome(&report, step).unwrap().contains("wrapped around at launch"), "{step}: {report}");
     }
     assert!(
         aqlrt(&["info"]).text().contains("GPU-") && !report.contains("GPU-"),
@@ -67,7 +67,7 @@ fn no_step_with_a_kernel_passes_on_such_a_gpu() {
         "caches-engine: FAILED: 4 of 6 hand-overs:\n",
         "from a kernel to a copy stream through pinned memory: in round 1, word 0 is 0x00000000, not 0x30001000",
         "caches-recycled: FAILED: copies by kernels, since caches-engine failed; 4 of 4 hand-overs:\n",
-        "busy-queues: FAILED: of 10 busy queues on hardware for 8, these never started: [0, 1, ",
+        "busy-queues: FAILED: of 10 busy queues sharing 8 hardware slots, these never started: [0, 1, ",
     ] {
         assert!(report.contains(words), "{words}: {report}");
     }
@@ -99,7 +99,7 @@ fn peers_without_a_link_hand_over_through_the_host() {
     let options = ["--step=caches-peers", "--device=0", "--rounds=2"];
     let (code, report) = selftest("gfx1032:peer=none,gfx1032", &options, false);
     assert!(
-        code == Some(0) && report.contains("leaving out 2 hand-overs for want of a peer link"),
+        code == Some(0) && report.contains("leaving out 2 hand-overs because there is no peer link"),
         "{report}"
     );
 }

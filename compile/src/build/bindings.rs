@@ -65,7 +65,7 @@ impl Bindings {
             }
             if binding.signature != signature {
                 return Err(Error::Source(format!(
-                    "{name} has other parameters for {target} than for {first_target}; give it the same for all GPUs"
+                    "{name} has different parameters for {target} and {first_target}; use the same ones for all GPUs"
                 )));
             }
         }

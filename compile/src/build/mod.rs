@@ -61,7 +61,7 @@ impl Build {
         Self::default()
     }
 
-    /// Adds a file, a Rust crate's folder, or a [`Source`] with options of its own. Each is compiled and linked alone.
+    /// Adds a file, a Rust crate's folder, or a [`Source`] with options of its own. Each is compiled and linked separately.
     pub fn source(mut self, source: impl Into<Source>) -> Self {
         self.sources.push(source.into());
         self
@@ -85,7 +85,7 @@ impl Build {
         self
     }
 
-    /// Builds for these targets alone, such as `gfx1100` or `gfx11-generic`. `AQLRT_TARGETS` overrides them.
+    /// Builds only for these targets, such as `gfx1100` or `gfx11-generic`. `AQLRT_TARGETS` overrides them.
     pub fn targets(self, targets: impl IntoIterator<Item = impl Display>) -> Self {
         Self { targets: Some(targets.into_iter().map(|target| target.to_string()).collect()), ..self }
     }
@@ -96,7 +96,7 @@ impl Build {
     }
 
     /// Writes `NAME.bundle` and `NAME.rs` into `OUT_DIR`, and tells cargo when to run the script again. Warnings and
-    /// errors become cargo's, so an error fails the build once the script has ended.
+    /// errors are reported through cargo, so an error fails the build once the script has ended.
     pub fn generate(&self, name: &str) {
         let folder = setting("OUT_DIR")
             .ok_or_else(|| Error::Invalid("OUT_DIR is not set; call this from build.rs".into()));
@@ -106,7 +106,7 @@ impl Build {
         }
     }
 
-    /// Writes the two files into any folder, and gives the lines that a build script should print for cargo.
+    /// Writes the two files into any folder, and returns the lines that a build script should print for cargo.
     pub fn generate_in(&self, folder: &Path, name: &str) -> Result<String> {
         let folder = std::path::absolute(folder).map_err(Error::io("find", folder))?;
         let mut compiler = self.compiler.clone().unwrap_or_else(|| {

@@ -193,7 +193,7 @@ fn check_define(name: &str, value: &str) -> Result<()> {
     }
     if value.contains(['\n', '\r', '\0']) || value.trim_end().ends_with('\\') || leaves_comment_open(value) {
         return Err(Error::Invalid(format!(
-            "the value of {name} does not end with its line; write it on one"
+            "the value of {name} continues past the end of its line; write it on one line"
         )));
     }
     Ok(())

@@ -89,7 +89,7 @@ impl Toolchain {
         let linker = linkers.iter().find_map(find_program);
         let linker = linker.ok_or_else(|| {
             Error::MissingTool(format!(
-                "{clang:?} has no lld beside it, which `sudo apt install lld-{major}` mends"
+                "{clang:?} has no lld beside it; install it with `sudo apt install lld-{major}`"
             ))
         })?;
         let identity =

@@ -163,7 +163,10 @@ impl Walk<'_> {
             Ok(length)
         } else {
             check_magic_is_whole(data)?;
-            Err(malformed(format_args!("{} bytes where a bundle should start are not one", data.len())))
+            Err(malformed(format_args!(
+                "expected a bundle, but found {} bytes of something else",
+                data.len()
+            )))
         }
     }
 

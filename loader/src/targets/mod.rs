@@ -174,7 +174,7 @@ impl FromStr for Target {
             let (feature, setting) = match part {
                 "xnack+" | "xnack-" => ("xnack", &mut target.xnack),
                 "sramecc+" | "sramecc-" => ("sramecc", &mut target.sramecc),
-                _ => return Err(bad(format!("{part:?} is none of xnack+, xnack-, sramecc+ and sramecc-"))),
+                _ => return Err(bad(format!("{part:?} is not one of xnack+, xnack-, sramecc+ or sramecc-"))),
             };
             *setting = match setting {
                 Setting::Any => switched(*setting, part.ends_with('+')),

@@ -121,7 +121,7 @@ fn cxx_names_are_found_in_any_spelling_that_is_unique() {
 
     assert_says(
         &exports.kernel("scale").unwrap_err(),
-        &["fits 2 kernels", "scale(float*)", "scale(double*)"],
+        &["matches 2 kernels", "scale(float*)", "scale(double*)"],
     );
     assert!(matches!(exports.kernel("ops::fill"), Err(Error::Ambiguous { count: 2, .. })));
 }

@@ -76,7 +76,7 @@ fn a_bad_id_says_why() {
         ("gfx110", "gfx1100"),
         ("", "no processor"),
         ("gfx1032:xnack+", "gfx1032 has no xnack"),
-        ("gfx90a:xnack", "none of xnack+"),
+        ("gfx90a:xnack", "not one of xnack+"),
         ("gfx90a:xnack+:xnack-", "twice"),
     ] {
         assert_says(&text.parse::<Target>().unwrap_err(), &[reason]);

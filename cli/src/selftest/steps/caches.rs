@@ -116,7 +116,7 @@ fn check(bench: &Bench, peer: Option<&Device>, hand_overs: &[HandOver]) -> Check
     );
     remarks.extend(peer.map(|peer| format!("with GPU {}", peer.index())));
     if unlinked > 0 {
-        remarks.push(format!("leaving out {} for want of a peer link", counted(unlinked, "hand-over")));
+        remarks.push(format!("leaving out {} because there is no peer link", counted(unlinked, "hand-over")));
     }
     if rig.new_blocks > 0 {
         remarks.push(format!("{} of {} blocks were recycled", rig.recycled_blocks, rig.new_blocks));

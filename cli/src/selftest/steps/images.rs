@@ -37,7 +37,8 @@ fn read(bench: &Bench, image: Image) -> Checked {
     // A GPU that has wider rows than is thought still stays within this.
     let memory = stream.upload(&(0..image.bytes() as u32).collect::<Vec<_>>())?;
     let descriptor = image.descriptor(bench.gpu.properties().gfx, memory.address());
-    let descriptor = stream.upload(&descriptor.context("the GPU has no images of words")?)?;
+    let descriptor =
+        stream.upload(&descriptor.context("the GPU does not support images of 32-bit texels")?)?;
     let (grid, mut texels) =
         (Grid::items(image.sizes, [width, 1, 1])?, stream.zeros((width * height * depth) as usize)?);
     // SAFETY: there is a word for each texel, and the image outlasts the download.

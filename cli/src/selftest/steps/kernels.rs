@@ -105,7 +105,7 @@ pub fn time_stamps(bench: &Bench) -> Checked {
     let time = Duration::from_nanos(span.end.saturating_sub(span.start));
     ensure!(
         !time.is_zero() && time < elapsed,
-        "a launch within {elapsed:?} is said to run from {} to {} ns",
+        "a launch that finished within {elapsed:?} has time stamps from {} to {} ns",
         span.start,
         span.end
     );

@@ -18,7 +18,7 @@ fn expect_output(
     bench.gpu.set_output(writer)?;
     match launch(&mut bench.gpu.stream()?) {
         Err(Error::Launch { problem: LaunchError::MissingService(_), .. }) => {
-            return Ok(Verdict::NotApplicable("the PCIe slot carries no atomics"));
+            return Ok(Verdict::NotApplicable("the PCIe slot does not support atomics"));
         }
         fence => fence?.wait()?,
     }

@@ -87,7 +87,7 @@ pub fn busy_queues(Bench { gpu, limits, .. }: &Bench) -> Checked {
             wait_for_moves(&counters, |index| start.elapsed() >= limits.timeout / 2 || has_ended(index));
         ensure!(
             still.is_empty(),
-            "of {count} busy queues on hardware for {hardware}, these never {deed}: {still:?}"
+            "of {count} busy queues sharing {hardware} hardware slots, these never {deed}: {still:?}"
         );
         Ok(())
     });
@@ -105,7 +105,9 @@ pub fn busy_queues(Bench { gpu, limits, .. }: &Bench) -> Checked {
             .map(|(&[laps, _], step)| [laps.max(1), laps.wrapping_mul(step)]);
         compare(&format!("what queue {index} counted and kept in LDS"), items, wanted)?;
     }
-    Ok(Verdict::PassedWith(format!("{count} queues on hardware for {hardware} all moved within {time:.0?}")))
+    Ok(Verdict::PassedWith(format!(
+        "{count} queues sharing {hardware} hardware slots all made progress within {time:.0?}"
+    )))
 }
 
 /// Waits until each counter has changed or `is_hopeless`, and gives the indices of those that did not change.

@@ -77,15 +77,15 @@ pub fn signal_table(Bench { gpu, .. }: &Bench) -> Checked {
     judge(&log, values, |first, note| note[SIGNAL] == first[SIGNAL])
 }
 
-/// Checks the values. `is_back` tells from the first launch's note and a later one's that the ring has come round.
+/// Checks the values. `is_back` tells from the first launch's note and a later one's that the ring has wrapped around.
 fn judge(log: &Pinned<Note>, values: Vec<u32>, is_back: fn(&Note, &Note) -> bool) -> Checked {
     let notes = log.read()?;
     let has_run = |note: &Note| *note != Note::default();
     let summary = match (1..notes.len())
         .find(|&launch| has_run(&notes[launch]) && is_back(&notes[0], &notes[launch]))
     {
-        Some(launch) => format!("came round at launch {launch} of {}", notes.len()),
-        None => format!("not seen to come round in {} launches", notes.len()),
+        Some(launch) => format!("wrapped around at launch {launch} of {}", notes.len()),
+        None => format!("not seen to wrap around in {} launches", notes.len()),
     };
     let found: Vec<_> = notes.iter().map(|note| note[VALUE]).collect();
     compare("the list of each launch's result", &found, values).context(summary.clone())?;
