@@ -90,7 +90,7 @@ pub const AMDGPU_VM_PAGE_EXECUTABLE: u32 = 8;
 /// What the topology does not say of a card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CardInfo {
-    /// The revision that, with the device id, tells the product.
+    /// The PCI revision, which identifies the product together with the device id.
     pub pci_revision: u32,
     /// One of the `AMDGPU_FAMILY_*` values.
     pub family: u32,
@@ -100,7 +100,7 @@ pub struct CardInfo {
     pub is_integrated: bool,
 }
 
-/// These are for a render file. Each repeats a call that was interrupted.
+/// These methods are for a render node. Each retries if its call is interrupted.
 impl OpenFile {
     /// # Safety
     /// As for [`Os::ioctl`](crate::Os::ioctl), but for the size of `args`.
@@ -127,17 +127,17 @@ impl OpenFile {
         })
     }
 
-    /// The file's handle for a dma-buf. A buffer that has one already gets the same again, and handles are not counted.
+    /// The file's handle for a dma-buf. Importing a buffer again gives the same handle, with no reference count.
     pub fn import_buffer(&self, dmabuf: BorrowedFd<'_>) -> Result<u32> {
         let args = drm_prime_handle { fd: dmabuf.as_raw_fd(), ..Default::default() };
         // SAFETY: the struct holds no address.
         Ok(unsafe { self.call(DRM_IOCTL_PRIME_FD_TO_HANDLE, "DRM_IOCTL_PRIME_FD_TO_HANDLE", args) }?.handle)
     }
 
-    /// Ends a handle, and every mapping that was made with it.
+    /// Closes a handle, and removes every mapping that was made with it.
     ///
     /// # Safety
-    /// Nobody else uses the handle. It and its addresses can then come to stand for other memory.
+    /// Nobody else uses the handle. Afterwards the handle and its addresses may be reused for other memory.
     pub unsafe fn close_buffer(&self, handle: u32) -> Result {
         // SAFETY: the struct holds no address.
         unsafe { self.call(DRM_IOCTL_GEM_CLOSE, "DRM_IOCTL_GEM_CLOSE", drm_gem_close { handle, pad: 0 }) }
@@ -150,7 +150,7 @@ impl OpenFile {
         unsafe { self.call(DRM_IOCTL_AMDGPU_GEM_MMAP, "DRM_IOCTL_AMDGPU_GEM_MMAP", u64::from(handle)) }
     }
 
-    /// Starts a change of the GPU's page tables. Its end is a point on the timeline that `args` names.
+    /// Starts a change of the GPU's page tables. It signals a point of the timeline in `args` when it is done.
     ///
     /// # Safety
     /// The addresses are the caller's own, and `args` names no fences to wait for.

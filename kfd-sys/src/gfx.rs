@@ -33,12 +33,12 @@ impl GfxVersion {
         self.major >= 11
     }
 
-    /// Whether the device library's grid-wide barrier is the global wave sync's, and not a counter in memory.
+    /// Whether the device library's grid-wide barrier uses the global wave sync rather than a counter in memory.
     pub const fn uses_gws_barrier(self) -> bool {
         self.major < 11 && !self.is_multi_die_family()
     }
 
-    /// Whether its AQL queues need an end-of-pipe buffer, as all do but those of gfx94x.
+    /// Whether its AQL queues need an end-of-pipe buffer, as they do on every GPU except gfx94x.
     pub const fn has_end_of_pipe_buffer(self) -> bool {
         !(self.major == 9 && self.minor == 4)
     }

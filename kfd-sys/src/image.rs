@@ -4,7 +4,7 @@
 
 use crate::GfxVersion;
 
-/// What an image's address is a multiple of. A row of a multiple of this suits every GPU.
+/// The alignment of an image's address. A row pitch that is a multiple of it suits every GPU.
 pub const ALIGNMENT: u64 = 256;
 
 /// Whether a GPU has image instructions.
@@ -141,14 +141,14 @@ pub struct Image {
     pub geometry: Geometry,
     /// Its texels.
     pub format: Format,
-    /// Its width, its height, and its depth or number of layers. One that it does not have is 1, or 0.
+    /// Its width, its height, and its depth or number of layers. An unused dimension is 1 or 0.
     pub sizes: [u32; 3],
     /// The bytes from one row to the next.
     pub row_bytes: u64,
 }
 
 impl Image {
-    /// An image whose rows are as close together as the GPU has them by itself.
+    /// An image with the GPU's default row pitch.
     pub fn new(gfx: GfxVersion, geometry: Geometry, format: Format, sizes: [u32; 3]) -> Self {
         let mut image = Self { geometry, format, sizes, row_bytes: u64::from(sizes[0]) * format.bytes() };
         let unit = if image.states_pitch(gfx) { ALIGNMENT } else { image.row_unit(gfx) };
@@ -156,7 +156,7 @@ impl Image {
         image
     }
 
-    /// The same with other rows, if the GPU can be told of those.
+    /// The same image with another row pitch, if this GPU's descriptor can express that pitch.
     pub fn with_rows(self, gfx: GfxVersion, row_bytes: u64) -> Option<Self> {
         let most_texels = if matches!(gfx.major, 10 | 11) { 1 << 14 } else { 1 << 16 };
         let texels = u64::from(self.sizes[0])..=most_texels;
@@ -179,7 +179,7 @@ impl Image {
         matches!(self.geometry, Geometry::Volume | Geometry::Lines | Geometry::Planes)
     }
 
-    /// gfx10.1 has no field for the pitch, and later GPUs use the depth's.
+    /// gfx10.1 has no field for the pitch, and later GPUs keep it in the depth field.
     fn states_pitch(self, gfx: GfxVersion) -> bool {
         self.geometry != Geometry::Buffer
             && (gfx.major == 9 || (gfx.major, gfx.minor) >= (10, 3) && !self.is_layered())

@@ -32,7 +32,7 @@ impl OpenFile {
         Ok(Self { fd: os.open(file)?, os: Arc::clone(os) })
     }
 
-    /// Makes a call, again and again while it is interrupted.
+    /// Makes a call, and retries for as long as it is interrupted.
     ///
     /// # Safety
     /// As for [`Os::ioctl`].
@@ -151,7 +151,7 @@ impl Kfd {
         .map(drop)
     }
 
-    /// `AMDKFD_IOC_SET_XNACK_MODE`, as a question: whether this process retries page faults.
+    /// `AMDKFD_IOC_SET_XNACK_MODE`, as a query: whether this process retries page faults.
     pub fn xnack_enabled(&self) -> Result<bool> {
         Ok(self.call_plain(kfd_ioctl_set_xnack_mode_args { xnack_enabled: -1 })?.xnack_enabled > 0)
     }
@@ -184,7 +184,7 @@ impl Kfd {
         unsafe { self.svm(KFD_IOCTL_SVM_OP_SET_ATTR, address, size, attributes) }.map(drop)
     }
 
-    /// `AMDKFD_IOC_SVM`: what some pages agree on. A question about a GPU's access is answered in its type.
+    /// `AMDKFD_IOC_SVM`: the attributes that the pages have in common. A GPU's access is returned in the `type` field.
     pub fn svm_attributes(&self, address: u64, size: u64, questions: &[[u32; 2]]) -> Result<Vec<[u32; 2]>> {
         // SAFETY: a question changes nothing.
         unsafe { self.svm(KFD_IOCTL_SVM_OP_GET_ATTR, address, size, questions) }
@@ -248,7 +248,7 @@ impl Kfd {
     /// `AMDKFD_IOC_FREE_MEMORY_OF_GPU`.
     ///
     /// # Safety
-    /// The buffer is the caller's own. Its handle and its addresses can then come to stand for other memory.
+    /// The buffer is the caller's own. Afterwards its handle and addresses may be reused for other memory.
     pub unsafe fn free(&self, handle: u64) -> Result {
         self.call_plain(kfd_ioctl_free_memory_of_gpu_args { handle }).map(drop)
     }
@@ -289,7 +289,7 @@ impl Kfd {
     /// `AMDKFD_IOC_DESTROY_QUEUE`. Running waves are dropped.
     ///
     /// # Safety
-    /// The queue is the caller's own. Its id and doorbell go to the next one, so nothing uses them any more.
+    /// The queue is the caller's own. Nothing uses its id or doorbell any more, since the next queue reuses them.
     pub unsafe fn destroy_queue(&self, queue_id: u32) -> Result {
         self.call_plain(kfd_ioctl_destroy_queue_args { queue_id, pad: 0 }).map(drop)
     }

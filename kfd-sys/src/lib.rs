@@ -39,5 +39,5 @@ pub use os::{DeviceFile, Mmap, Os};
 
 /// The size of a page, on the CPU and on the GPU.
 pub const PAGE_SIZE: u64 = 4096;
-/// The size of a large page. The GPU maps a buffer with these if it starts at a multiple of this.
+/// The size of a large page. A buffer that starts at a multiple of this size is mapped with large pages.
 pub const HUGE_PAGE_SIZE: u64 = 2 << 20;

@@ -34,7 +34,7 @@ impl SaveArea {
         area
     }
 
-    /// The too small area that older drivers insist on for gfx1151, whose register file they misjudge.
+    /// The undersized area that older drivers demand for gfx1151, because they get its register file's size wrong.
     pub fn for_older_driver(gpu: &Gpu) -> Option<Self> {
         (gpu.gfx.packed() == 110501 && gpu.published_save_area.is_none())
             .then(|| Self::computed(gpu, SMALL_VGPR_FILE))

@@ -92,7 +92,7 @@ pub fn copy_rows(gfx: GfxVersion, rows: Rows) -> Option<([u32; 13], u64)> {
     places.is_multiple_of(4).then_some((packet, count))
 }
 
-/// Takes 1 from a 64-bit word once all earlier packets have finished. In host memory that needs PCIe atomics.
+/// Subtracts 1 from a 64-bit word once all earlier packets have finished. In host memory that needs PCIe atomics.
 pub const fn decrement(address: u64) -> [u32; 8] {
     let [low, high] = halves(address);
     [0x5E00_000A, low, high, u32::MAX, u32::MAX, 0, 0, 0]
@@ -117,7 +117,7 @@ pub const fn fence(gfx: GfxVersion, address: u64, word: u32) -> [u32; 4] {
     [0x5 | options, low, high, word]
 }
 
-/// Waits, for ever if need be, until a word in memory has a value.
+/// Waits, with no timeout, until a word in memory has a value.
 pub const fn poll(address: u64, word: u32) -> [u32; 6] {
     let [low, high] = halves(address);
     [0xB000_0008, low, high, word, u32::MAX, 0x0FFF_0004]

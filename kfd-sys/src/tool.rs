@@ -20,7 +20,7 @@ pub struct Port {
     tool: AtomicPtr<Tool>,
 }
 
-/// A tool's wishes, and the function that hears the notices.
+/// A tool's settings, and the callback that receives the notices.
 #[repr(C)]
 #[derive(Debug)]
 pub struct Tool {
@@ -64,7 +64,7 @@ pub enum Notice<'a> {
         address: u64,
         /// The bytes that were asked for.
         bytes: u64,
-        /// Whether the rest of its last page is its own too, as HSA programs may assume.
+        /// Whether the rest of its last page belongs to it too, as HSA programs may assume.
         has_whole_pages: bool,
         /// Whether its contents are specified.
         is_initialised: bool,

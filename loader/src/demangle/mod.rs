@@ -62,7 +62,7 @@ pub fn demangle(name: &str) -> Option<String> {
     spellings(name).next()
 }
 
-/// The same with its scope and template arguments, but without its parameters or its return type.
+/// The demangled name with its scope and template arguments, but without its parameters or return type.
 ///
 /// ```
 /// assert_eq!(aqlrt_loader::demangle_name("_ZN3ops4fillIfEEvPT_").unwrap(), "ops::fill<float>");

@@ -99,7 +99,7 @@ impl Parameter {
     }
 
     /// What the compiler found that the kernel does through it (`.actual_access`), or else what the source
-    /// declares (`.access`). LLVM says so only of `restrict` pointers, images and pipes.
+    /// declares (`.access`). LLVM records this only for `restrict` pointers, images and pipes.
     pub fn access(&self) -> Option<ParameterAccess> {
         self.access
     }

@@ -75,7 +75,7 @@ pub enum Type {
         element: Scalar,
         /// How many components it has.
         length: usize,
-        /// How many it takes room for: 4 for OpenCL's `float3`, and 3 for HIP's.
+        /// How many elements it occupies in memory: 4 for OpenCL's `float3`, and 3 for HIP's.
         stored_length: usize,
     },
     /// A pointer or a reference.

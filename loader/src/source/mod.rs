@@ -25,7 +25,7 @@ pub struct SourceMap {
 }
 
 impl SourceMap {
-    /// Copies what it needs of a bare ELF image. Debug information that is damaged counts as absent.
+    /// Copies what it needs from a bare ELF image. Debug information that is damaged counts as absent.
     ///
     /// # Errors
     /// If the image is not a code object.
@@ -48,7 +48,7 @@ impl SourceMap {
         self.code.iter().any(|range| range.contains(&address))
     }
 
-    /// The position of the instruction at an ELF virtual address. One to which the compiler gave no line gets that
+    /// The position of the instruction at an ELF virtual address. An instruction that has no line gets the line
     /// of the nearest instruction before it in its function.
     pub fn locate(&self, address: u64) -> Position {
         if !self.contains(address) {

@@ -75,7 +75,7 @@ enum Kinship {
 }
 
 impl Target {
-    /// The processor with each feature that it has left open.
+    /// A target for this processor that accepts any xnack and sramecc setting.
     pub fn new(processor: Processor) -> Self {
         let open = |feature| if processor.has(feature) { Setting::Any } else { Setting::Unsupported };
         Self { processor, xnack: open(Features::XNACK), sramecc: open(Features::SRAMECC) }

@@ -228,7 +228,7 @@ impl Processor {
         self.0.family == self.0.machine
     }
 
-    /// The generic target that this processor is a member of. A generic target gives itself.
+    /// The generic target that this processor is a member of. For a generic target, it is that target.
     pub fn generic(self) -> Option<Self> {
         Self::from_machine(self.0.family)
     }
