@@ -155,8 +155,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         return output::print_json(&report);
     }
     output::print(|out| {
-        let caveat =
-            if emulated { " (a software GPU: these figures say nothing about real hardware)" } else { "" };
+        let caveat = if emulated { " (a software GPU: these figures say nothing of a card)" } else { "" };
         writeln!(out, "{}{caveat}, copies of {} MiB", report.target, arguments.size)?;
         writeln!(out, "{:20}{:>10}{:14}middle half", "", "median", "")?;
         report.measurements.iter().try_for_each(
