@@ -129,6 +129,8 @@ pub struct Kernel {
     parameters: Vec<Parameter>,
     /// The NumPy scalar types that `_convert` has accepted, each with the index of its parameter.
     accepted: Mutex<Vec<(usize, Py<PyType>)>>,
+    /// The emptied lists of an earlier launch, so that the next one need not allocate them.
+    spare: Mutex<Option<Binding>>,
 }
 
 /// The arguments of one launch, and the memory that they name.
@@ -181,6 +183,13 @@ impl Kernel {
         self.accepted.lock().iter().any(|(index, kind)| (*index, kind.as_ptr()) == wanted)
     }
 
+    /// Lets go of a binding's buffers, and keeps its lists for the next launch.
+    pub fn recycle(&self, mut binding: Binding) {
+        binding.args.clear();
+        binding.memories.clear();
+        *self.spare.lock() = Some(binding);
+    }
+
     pub fn bind(
         this: &Bound<'_, Self>,
         arguments: &Bound<'_, PyTuple>,
@@ -191,7 +200,8 @@ impl Kernel {
             let problem = LaunchError::ArgumentCount { expected: parameters.len(), given: arguments.len() };
             return Err(aqlrt::Error::Launch { kernel: kernel.name().into(), problem }).or_raise();
         }
-        let mut binding = Binding { args: kernel.args(), memories: Vec::with_capacity(parameters.len()) };
+        let spare = this.get().spare.lock().take();
+        let mut binding = spare.unwrap_or_else(|| Binding { args: kernel.args(), memories: Vec::new() });
         for (index, (value, parameter)) in arguments.iter_borrowed().zip(parameters).enumerate() {
             if binding.set_directly(index, parameter, &value).or_raise()? {
                 continue;
@@ -227,7 +237,12 @@ impl Kernel {
                 .iter()
                 .zip(kernel.declarations())
                 .map(|(each, declared)| Parameter::new(each, declared));
-            Ok(Self { parameters: parameters.collect(), kernel, accepted: Mutex::default() })
+            Ok(Self {
+                parameters: parameters.collect(),
+                kernel,
+                accepted: Mutex::default(),
+                spare: Mutex::default(),
+            })
         })
     }
 

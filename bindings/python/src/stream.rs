@@ -136,17 +136,20 @@ impl Stream {
         arguments: &Bound<'_, PyTuple>,
         uses: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Fence> {
-        let Binding { args, memories } = Kernel::bind(kernel, arguments, uses)?;
+        let binding = Kernel::bind(kernel, arguments, uses)?;
+        let Binding { args, memories } = &binding;
         let (handle, native) = (kernel.as_unbound(), &kernel.get().kernel);
-        self.with(kernel.py(), |state| {
+        let fence = self.with(kernel.py(), |state| {
             // SAFETY: the Python programmer vouches for the kernel, as with ctypes. Rust has no reference into a buffer.
             let fence = state
-                .queue(&memories, |state| unsafe { state.launching()?.launch_dyn(native, grid.0, &args) })?;
+                .queue(memories, |state| unsafe { state.launching()?.launch_dyn(native, grid.0, args) })?;
             if let Some(recording) = &mut state.recording {
-                recording.add_launch(Python::attach(|py| handle.clone_ref(py)), &memories);
+                recording.add_launch(Python::attach(|py| handle.clone_ref(py)), memories);
             }
             Ok(Fence(fence))
-        })
+        });
+        kernel.get().recycle(binding);
+        fence
     }
 
     /// Queues all of a graph's work behind one doorbell.

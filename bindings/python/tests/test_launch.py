@@ -97,6 +97,18 @@ def test_a_size_is_any_sequence_or_integer(kind: Any) -> None:
     assert repr(Grid.groups(np.int64(2), kind([4]))) == "Grid.items([8, 1, 1], [4, 1, 1])"
 
 
+def test_a_kernel_keeps_no_buffer_of_a_finished_launch() -> None:
+    gpu = aqlrt.Device.emulated("gfx1100:vram=256M")
+    stream, scale = gpu.stream(), gpu.load(KERNELS).kernel("scale")
+    for _ in range(3):
+        # Two of these do not fit at once.
+        most = stream.empty(40 << 20, np.float32)
+        stream.fill(most[:1], 3)
+        stream.launch(scale, ONE, most, 2, uses=[most])
+        assert most[0] == 6
+        del most
+
+
 def test_wrong_arguments_are_refused_and_the_stream_goes_on(module: Module, stream: Stream) -> None:
     floats, doubles = stream.upload(np.array([1], np.float32)), stream.upload([1.0])
     cases: list[tuple[str, list[Any], str]] = [
