@@ -124,8 +124,8 @@ pub unsafe extern "C" fn aqlrt_buffer_adopt(
     out: Option<&mut MaybeUninit<Box<aqlrt_buffer>>>,
 ) -> aqlrt_status {
     let owner = Release(release, context.expose_provenance());
-    // SAFETY: the caller vouches for the memory.
     create(out, || {
+        // SAFETY: the caller vouches for the memory.
         unsafe { required(device, "device")?.device.adopt(data.cast(), size, owner) }.map(Place::Device)
     })
 }
