@@ -83,7 +83,9 @@ impl Line {
         if self.fences.releases != fences.releases {
             self.unreleased = 0;
         }
-        self.fences = *fences;
+        if self.fences != *fences {
+            self.fences = *fences;
+        }
         if self.is_withheld { self.reveal(memory) } else { Ok(()) }
     }
 

@@ -141,7 +141,9 @@ impl Page {
     ) -> Result<(), Stop> {
         let (loads, stores) = (!matches!(effect, Effect::Store), !matches!(effect, Effect::Load));
         match self.users.iter_mut().find(|(user, _)| *user == request.actor) {
-            Some((_, has_written)) => *has_written |= stores,
+            // A load writes as little here as it can, since other threads would have to fetch that again.
+            Some(_) if !stores => {}
+            Some((_, has_written)) => *has_written = true,
             None => self.users.push((request.actor, stores)),
         }
         portion.each_line(
@@ -165,7 +167,9 @@ impl Page {
                     self.dirty |= u64::from(line.store(memory, bytes, request)) << position;
                     self.in_flight |= 1 << position;
                 }
-                self.exposed |= self.dirty & 1 << position;
+                if self.dirty & 1 << position != 0 {
+                    self.exposed |= 1 << position;
+                }
                 Ok(())
             },
         )

@@ -185,8 +185,8 @@ fn ordering(name: &str) -> Option<Function> {
                 "min3" => $common(|a: $integer, b: $integer, c: $integer| a.min(b).min(c)),
                 "max3" => $common(|a: $integer, b: $integer, c: $integer| a.max(b).max(c)),
                 "med3" => $common(median::<$integer>),
-                "minmax" => each(|a: $integer, b: $integer, c: $integer| a.min(b).max(c)),
-                "maxmin" => each(|a: $integer, b: $integer, c: $integer| a.max(b).min(c)),
+                "minmax" => $common(|a: $integer, b: $integer, c: $integer| a.min(b).max(c)),
+                "maxmin" => $common(|a: $integer, b: $integer, c: $integer| a.max(b).min(c)),
                 _ => return None,
             }
         };

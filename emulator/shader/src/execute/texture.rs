@@ -30,7 +30,9 @@ impl Machine<'_> {
             let (sizes, [.., level]) = (address.sizes(isa, wave)?, address.operands(op.action, wave));
             for lane in lanes_in(wave.exec()) {
                 if level.is_some_and(|level| read(wave, level, lane) != 0) {
-                    return Err(Exception::NotEmulated("the sizes of a level that its image lacks"));
+                    return Err(Exception::NotEmulated(
+                        "a size query for a mipmap level that the image does not have",
+                    ));
                 }
                 set_components(wave, op, lane, sizes);
             }

@@ -17,6 +17,7 @@ use crate::memory::Exception;
 use crate::operation::{Action, Address, MemoryOp, ScalarMemoryOp};
 use crate::simd::Avx2;
 use crate::wave::Wave;
+use crate::wave::vector::SOURCES;
 
 /// Lanes whose addresses are further apart than this take the general path, so that offsets fit 32 bits.
 const MAX_SPREAD: u32 = 1 << 30;
@@ -67,7 +68,7 @@ impl Machine<'_> {
     fn common_origin<const LANES: usize>(
         &self,
         simd: Avx2,
-        wave: &Wave,
+        wave: &mut Wave,
         op: &MemoryOp,
     ) -> Option<(u16, u64)> {
         let (vector, base, offset) = match op.address {
@@ -99,7 +100,7 @@ impl Machine<'_> {
     ) -> Option<Result<(), Exception>> {
         let Action::Load { bytes, signed, field } = op.action else { return None };
         let (vector, origin) = self.common_origin::<LANES>(simd, wave, op)?;
-        let mut offsets = active_words::<LANES>(wave, vector);
+        let mut offsets = *active_words::<LANES>(wave, vector);
         let lowest = offsets.iter().fold(u32::MAX, |lowest, &offset| lowest.min(offset));
         let highest = offsets.iter().fold(0, |highest, &offset| offset.max(highest));
         if highest - lowest > MAX_SPREAD {
@@ -194,24 +195,31 @@ impl Machine<'_> {
 
 /// A register in which each inactive lane repeats the active one before it, or else the first active one.
 #[inline(always)]
-fn active_words<const LANES: usize>(wave: &Wave, register: u16) -> [u32; LANES] {
-    let mut words: [u32; LANES] = *wave.vector(register).0.first_chunk().expect("a register has every lane");
-    let exec = wave.exec();
-    if exec != u64::MAX >> (64 - LANES) {
-        let mut latest = words[usize::from(wave.first_lane()) % LANES];
-        for (lane, word) in words.iter_mut().enumerate() {
-            latest = if exec >> lane & 1 != 0 { *word } else { latest };
-            *word = latest;
-        }
+fn active_words<const LANES: usize>(wave: &mut Wave, mut register: u16) -> &[u32; LANES] {
+    if wave.exec() != u64::MAX >> (64 - LANES) {
+        register = copy_active_words(wave, register);
     }
-    words
+    wave.vector(register).0.first_chunk().expect("a register has every lane")
+}
+
+/// Gives the register that holds the copy.
+#[inline(never)]
+fn copy_active_words(wave: &mut Wave, register: u16) -> u16 {
+    let (mut words, exec) = (wave.vector(register).clone(), wave.exec());
+    let mut latest = words.0[usize::from(wave.first_lane())];
+    for (lane, word) in words.0[..wave.width.lanes()].iter_mut().enumerate() {
+        latest = std::hint::select_unpredictable(exec >> lane & 1 != 0, *word, latest);
+        *word = latest;
+    }
+    *wave.vector_mut(SOURCES[0]) = words;
+    SOURCES[0]
 }
 
 /// What every active lane of a register holds, if that is the same.
 #[inline(always)]
-fn uniform_word<const LANES: usize>(simd: Avx2, wave: &Wave, register: u16) -> Option<u32> {
+fn uniform_word<const LANES: usize>(simd: Avx2, wave: &mut Wave, register: u16) -> Option<u32> {
     let first = wave.vector(register).0[usize::from(wave.first_lane())];
-    let mut differences = active_words::<LANES>(wave, register);
+    let mut differences = *active_words::<LANES>(wave, register);
     differences.iter_mut().for_each(|word| *word ^= first);
     simd.all_lack(u32::MAX, differences.as_chunks().0).then_some(first)
 }

@@ -17,72 +17,92 @@ pub(super) fn access<const LANES: usize>(
     op: &MemoryOp,
     (vector, base): (u16, u32),
 ) -> Option<()> {
-    let (addresses, exec, width) = (active_words::<LANES>(wave, vector), wave.exec(), wave.width);
-    let constants = base | (op.offset | op.second_offset.unwrap_or(0)) as u32;
-    if !constants.is_multiple_of(4) || !simd.all_lack(3, addresses.as_chunks().0) {
-        return None;
-    }
-    let (dwords, parts) = (op.action.bytes() as usize / 4, 1 + usize::from(op.second_offset.is_some()));
+    let has_all_lanes = wave.exec() == u64::MAX >> (64 - LANES);
+    let addresses = active_words::<LANES>(wave, vector);
     let offsets =
         [base.wrapping_add_signed(op.offset), base.wrapping_add_signed(op.second_offset.unwrap_or(0))];
-    if let Action::Store { .. } = op.action {
-        for (offset, data) in offsets.into_iter().zip(op.data).take(parts) {
-            match &wave.vectors[data.into()..][..dwords] {
-                // The commonest case gets a loop of its own.
-                registers @ [_] => write(lds, &addresses, (offset, exec), &registers[..1]),
-                registers => write(lds, &addresses, (offset, exec), registers),
-            }
-        }
+    if !(offsets[0] | offsets[1]).is_multiple_of(4) || !simd.all_lack(3, addresses.as_chunks().0) {
+        return None;
+    }
+    let offsets = &offsets[..1 + usize::from(op.second_offset.is_some())];
+    let Action::Load { bytes, .. } = op.action else {
+        store(lds, &{ *addresses }, offsets, wave, op);
+        return Some(());
+    };
+
+    // If each eight lanes stay within the eight dwords from their first lane's, as uniform and contiguous addresses
+    // do, they take one load.
+    let (mut firsts, mut indices, mut highest) = ([0; 8], [[0; 8]; 8], 0);
+    for (octet, addresses) in addresses.as_chunks().0.iter().enumerate() {
+        (firsts[octet], indices[octet]) = (addresses[0] as usize / 4, simd.indices(addresses));
+        highest = firsts[octet].max(highest);
+    }
+    let dwords = bytes as usize / 4;
+    let furthest = highest + offsets[0].max(offsets[offsets.len() - 1]) as usize / 4 + dwords + 7;
+    if !has_all_lanes || furthest > lds.len() || !simd.all_lack(!7, &indices[..LANES / 8]) {
+        load_scattered(lds, &{ *addresses }, offsets, wave, (op.destination, dwords));
         return Some(());
     }
-
-    let mut indices = [0; LANES];
-    for (indices, addresses) in indices.as_chunks_mut().0.iter_mut().zip(addresses.as_chunks().0) {
-        *indices = simd.indices(addresses);
-    }
-    let indices = simd.all_lack(!7, indices.as_chunks().0).then_some(&indices);
-    let registers = &mut wave.vectors[op.destination.into()..][..parts * dwords];
-    for (index, register) in registers.iter_mut().enumerate() {
-        let (start, dword) = if index < dwords { (offsets[0], index) } else { (offsets[1], index - dwords) };
-        let offset = start.wrapping_add(4 * dword as u32);
-        if exec == u64::MAX >> (64 - LANES) {
-            read(simd, lds, (&addresses, indices), offset, register);
-        } else {
-            let mut values = Register::ZERO;
-            read(simd, lds, (&addresses, indices), offset, &mut values);
-            register.merge(width, &values, exec, u32::MAX);
+    let mut destination = op.destination;
+    for &offset in offsets {
+        for dword in 0..dwords {
+            let values = wave.vector_mut(destination).0.as_chunks_mut().0;
+            for octet in 0..LANES / 8 {
+                let first = firsts[octet] + offset as usize / 4 + dword;
+                let window = lds[first..first + 8].try_into().expect("it has eight dwords");
+                values[octet] = simd.pick(window, indices[octet]);
+            }
+            destination += 1;
         }
     }
     Some(())
 }
 
-/// There are `indices` if each eight lanes stay within the eight dwords from their first lane's, as uniform and
-/// contiguous addresses do. Eight lanes then take one load.
-#[inline(always)]
-fn read<const LANES: usize>(
-    simd: Avx2,
+#[inline(never)]
+fn load_scattered<const LANES: usize>(
     lds: &[u32],
-    (addresses, indices): (&[u32; LANES], Option<&[u32; LANES]>),
-    offset: u32,
-    to: &mut Register,
+    addresses: &[u32; LANES],
+    offsets: &[u32],
+    wave: &mut Wave,
+    (mut destination, dwords): (u16, usize),
 ) {
-    let place = |lane: usize| addresses[lane].wrapping_add(offset) as usize / 4;
-    for (octet, values) in to.0.as_chunks_mut::<8>().0[..LANES / 8].iter_mut().enumerate() {
-        let first = place(8 * octet);
-        if let Some(indices) = indices
-            && let Some(window) = lds.get(first..first + 8).and_then(<[u32]>::first_chunk)
-        {
-            *values = simd.pick(*window, indices.as_chunks().0[octet]);
-        } else {
-            for (lane, value) in (8 * octet..).zip(values) {
-                *value = lds.get(place(lane)).copied().unwrap_or(0);
-            }
+    let (exec, width, mut values) = (wave.exec(), wave.width, Register::ZERO);
+    for &offset in offsets {
+        for dword in 0..dwords as u32 {
+            gather(lds, addresses, offset.wrapping_add(4 * dword), &mut values);
+            wave.vector_mut(destination).merge(width, &values, exec, u32::MAX);
+            destination += 1;
+        }
+    }
+}
+
+/// Inlined, this has the compiler keep a counter for every lane.
+#[inline(never)]
+fn gather<const LANES: usize>(lds: &[u32], addresses: &[u32; LANES], offset: u32, values: &mut Register) {
+    for (value, address) in values.0.iter_mut().zip(addresses) {
+        *value = lds.get(address.wrapping_add(offset) as usize / 4).copied().unwrap_or(0);
+    }
+}
+
+#[inline(never)]
+fn store<const LANES: usize>(
+    lds: &mut [u32],
+    addresses: &[u32; LANES],
+    offsets: &[u32],
+    wave: &Wave,
+    op: &MemoryOp,
+) {
+    for (&offset, data) in offsets.iter().zip(op.data) {
+        match &wave.vectors[data.into()..][..op.action.bytes() as usize / 4] {
+            // The commonest case gets a loop of its own.
+            registers @ [_] => scatter(lds, addresses, (offset, wave.exec()), &registers[..1]),
+            registers => scatter(lds, addresses, (offset, wave.exec()), registers),
         }
     }
 }
 
 #[inline(always)]
-fn write<const LANES: usize>(
+fn scatter<const LANES: usize>(
     lds: &mut [u32],
     addresses: &[u32; LANES],
     (offset, exec): (u32, u64),
