@@ -27,7 +27,7 @@ use crate::observer::{Activity, MemoryAccess};
 /// One for each GPU, made when it first runs a kernel.
 pub(crate) struct Caches(Vec<OnceLock<GpuCache>>);
 
-/// With an L2 for each XCC, the agent's scope takes all that the system's does.
+/// With an L2 for each XCC, a fence of the agent's scope must do all that one of the system's does.
 fn widened(device: &Device, coherence: Coherence) -> Coherence {
     if coherence == Coherence::Agent && device.model.xccs > 1 { Coherence::System } else { coherence }
 }

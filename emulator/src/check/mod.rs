@@ -69,7 +69,7 @@ impl Checks {
         self.full().inspect(|checker| checker.queue_ended(queue));
     }
 
-    /// Of several reasons why a queue has stopped, the first of the weightiest is kept.
+    /// A queue keeps one note: a finding replaces a stop, and a stop replaces a running position.
     fn note(&self, queue: QueueId, note: Note) {
         let mut notes = self.notes.lock();
         if notes.get(&queue).is_none_or(|earlier| earlier.weight() < note.weight().max(1)) {
@@ -105,7 +105,7 @@ impl Checks {
             .filter(|((its_gpu, id), _)| *its_gpu == gpu && queue.is_none_or(|queue| queue == *id));
         match own.map(|(_, note)| note).max_by_key(|note| note.weight())? {
             Note::Found(text) => Some((text.clone(), true)),
-            // What merely runs on a GPU may have nothing to do with its loss.
+            // A kernel that was only running when a GPU was lost need not be the cause.
             Note::Running(..) if queue.is_none() => None,
             Note::Running(launch, site) | Note::Stopped(launch, site) => {
                 Some((self.checker.position(launch, *site), false))

@@ -66,7 +66,7 @@ impl Hardware {
         }
     }
 
-    /// Fills the start of a block with a pattern, by whose absence the host's stores show. Gives the bytes filled.
+    /// Fills the start of a block with a pattern, so that bytes the host later writes can be told apart. Gives the bytes filled.
     fn poison(&self, address: u64, bytes: u64) -> u64 {
         let mut filled = 0;
         for device in &self.devices {

@@ -156,7 +156,7 @@ impl Driver {
             self.violate(
                 device,
                 Rule::NotEmulated,
-                "a buffer is to be mapped twice, as only gfx7 and gfx8 need",
+                "the allocation asks for a buffer that is mapped twice, which only gfx7 and gfx8 need",
             );
         }
         let kind = KINDS.into_iter().find(|&kind| flags.contains(kind)).ok_or(Errno::EINVAL)?;
@@ -237,7 +237,7 @@ impl Driver {
             let is_own = buffer.flags.intersects(AllocFlags::VRAM | AllocFlags::GTT) && !buffer.imported;
             self.expect_as_rocr(device, buffer.is_mapped_by_cpu || !is_own, || {
                 format!(
-                    "the buffer at {:#x} has no CPU mapping there, through which a debugger reads it",
+                    "the buffer at {:#x} is not mapped for the CPU at that address, so a debugger cannot read it",
                     buffer.address
                 )
             });

@@ -177,7 +177,9 @@ impl GemCall<'_> {
                 let is_reachable = object.mapped_at.remove(&address).ok_or(Errno::ENOENT)?;
                 self.unmap(file, address, is_reachable);
             }
-            3 | 4 => driver.violate(self.device, Rule::NotEmulated, "GEM_VA is to clear or replace a range"),
+            3 | 4 => {
+                driver.violate(self.device, Rule::NotEmulated, "GEM_VA was asked to clear or replace a range")
+            }
             _ => return Err(Errno::EINVAL),
         }
         file.timelines.extend(timeline.map(|handle| (handle, args.vm_timeline_point)));
@@ -240,7 +242,7 @@ impl GemCall<'_> {
         for (handle, point) in handles.iter().zip(points) {
             let last = *file.timelines.get(handle).ok_or(Errno::ENOENT)?;
             if last < point.max(1) && args.flags & DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT != 0 {
-                let detail = "a thread waits for a point of a timeline that no call has made";
+                let detail = "a thread waits for a timeline point that no earlier call has created";
                 self.driver.violate(self.device, Rule::NotEmulated, detail);
             }
             check(last >= point.max(1), Errno::EINVAL)?;

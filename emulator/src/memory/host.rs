@@ -263,7 +263,7 @@ fn is_mapped(address: u64, bytes: u64) -> bool {
     })
 }
 
-/// Leave to follow the addresses that a process has given to the driver.
+/// Permission to read and write at the addresses that a process has given to the driver.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caller(());
 

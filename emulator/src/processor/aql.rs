@@ -88,13 +88,21 @@ impl AqlQueue {
         context.check_executable("ring", ring.address)?;
         for slot in 0..ring.bytes / PACKET_SIZE {
             let is_invalid = !packet::is_published(context, slot)?;
-            require!(is_invalid, RingNotInitialised, "slot {slot} of the new ring is not of type 1, invalid");
+            require!(
+                is_invalid,
+                RingNotInitialised,
+                "slot {slot} of the new ring is not marked invalid (packet type 1)"
+            );
         }
         let indices = [
             context.pages.load(context.queue.read_pointer)?,
             context.pages.load(context.queue.write_pointer)?,
         ];
-        require!(indices == [0, 0], BadDescriptor, "a new queue's read and write indices are {indices:?}");
+        require!(
+            indices == [0, 0],
+            BadDescriptor,
+            "a new queue's read and write indices are {indices:?}, but must be 0"
+        );
         Ok(())
     }
 
@@ -370,7 +378,7 @@ impl AqlQueue {
         require!(
             self.set_inactive_signal(context, reason)? | context.send_exception(1 << (code - 1)),
             SilentHang,
-            "packet {} of queue {} raised exception {code}; without RUNTIME_ENABLE or an inactive signal nobody hears",
+            "packet {} of queue {} raised exception {code}; without RUNTIME_ENABLE or an inactive signal the process is never told",
             packet.index,
             context.queue.id
         );
@@ -448,7 +456,7 @@ impl AqlQueue {
         require!(
             !self.stall_watch.has_expired(context, unanswered, self.read_index),
             ScratchUnserved,
-            "nobody answers the inactive signal of queue {id}"
+            "queue {id} raised its inactive signal, and the process has not answered"
         );
         Ok(())
     }

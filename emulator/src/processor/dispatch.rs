@@ -137,7 +137,7 @@ pub(super) fn prepare(context: Context<'_>, queue: &Descriptor, fetched: &Packet
             require!(
                 waves <= slots,
                 BadScratch,
-                "a workgroup has {waves} waves, and there is scratch for {slots}"
+                "a workgroup has {waves} waves, but the queue has scratch for only {slots}"
             );
             Some(Arc::clone(ring))
         }

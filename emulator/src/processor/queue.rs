@@ -118,7 +118,7 @@ impl Queue {
         require!(
             !self.watch.has_expired(context, never_runs, 0),
             SilentHang,
-            "queue {} has work, and was made with a percentage of 0",
+            "queue {} has work, but its queue_percentage is 0, so it never runs",
             self.spec.id
         );
         match &mut self.engine {

@@ -165,7 +165,7 @@ impl SdmaQueue {
         let header = ring_word(context, self.read)?;
         let Some((operation, mut length)) = decode(header, context.device.model) else {
             let detail =
-                format!("{header:#010x} is no SDMA command that is known on {}", context.device.model.target);
+                format!("{header:#010x} is not a known SDMA command on {}", context.device.model.target);
             return Err(Stop::Violation(Rule::BadPacket, detail));
         };
         let room = (ring.bytes - offset).min(self.announced - self.read);
@@ -394,7 +394,7 @@ impl SdmaQueue {
     }
 
     fn fill(&mut self, context: Context<'_>, target: u64, words: &[u32]) -> Result<bool, Stop> {
-        require!(words[0] >> 30 == 2, NotEmulated, "an SDMA fill is sent that is not of whole words");
+        require!(words[0] >> 30 == 2, NotEmulated, "an SDMA fill uses an element size other than 4 bytes");
         require!(words[4] < 1 << 22, BadPacket, "an SDMA fill's count of {} does not fit 22 bits", words[4]);
         self.write(context, target, &vec![words[3]; words[4] as usize / 4 + 1]).map(|()| true)
     }

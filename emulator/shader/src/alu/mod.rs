@@ -174,7 +174,7 @@ fn half_wave<A, F: Signature<A>>(function: &F, lanes: &mut Lanes, first: usize) 
     flags_out
 }
 
-/// [`half_wave`] for a function of 64-bit values alone, to which the order of the lanes is nothing.
+/// [`half_wave`] for a function of 64-bit values alone. It has no flags, so the lanes may be in any order.
 #[inline(always)]
 fn wide_half_wave<A, F: Signature<A>>(function: &F, simd: Avx2, lanes: &mut Lanes, first: usize) {
     let &[a, b, c] = lanes.sources;

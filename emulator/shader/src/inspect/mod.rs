@@ -1,4 +1,4 @@
-//! Runs waves under the eyes of an [`Inspector`].
+//! Runs waves one instruction at a time, and reports to an [`Inspector`].
 //!
 //! What concerns registers is worked out here, since it takes knowing every instruction. Memory and the order among
 //! waves are the inspector's.

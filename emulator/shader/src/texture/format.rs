@@ -80,7 +80,7 @@ impl Format {
                 0 => Selected::Zero,
                 1 => Selected::One,
                 code @ 4.. if code - 4 < channels.len() => Selected::Channel(code - 4),
-                _ => return Err(Exception::NotEmulated("a channel that its format lacks")),
+                _ => return Err(Exception::NotEmulated("a channel that the image's format does not have")),
             };
         }
         Ok(Self { channels, number, selected })

@@ -83,7 +83,7 @@ impl ImageAddress {
         let gathers = matches!(action, TextureAction::Gather(_));
         match &mut sampler {
             Some(_) if gathers && image.axes != 2 => {
-                return Err(Exception::NotEmulated("a gather not from a plane"));
+                return Err(Exception::NotEmulated("a gather from an image that is not two-dimensional"));
             }
             Some(sampler) if gathers => sampler.is_linear = [true; 3],
             Some(sampler) if sampler.is_linear[..image.axes].contains(&true) && image.format.is_integer() => {
