@@ -127,7 +127,7 @@ impl<'a> Memory<'a> {
     /// Says whether a store of zeroes to `bytes` is left out, because nothing has touched them yet.
     ///
     /// The store counts as made at the moment when the bus said so. That answer is kept only while this thread does
-    /// nothing else with memory: until then it cannot have learnt of a later store by another, nor made one itself.
+    /// nothing else with memory and meets no global barrier: until then it cannot have learnt of a later store by another, nor made one itself.
     pub fn skips_zeroes(&mut self, bytes: Range<u64>) -> bool {
         let (Backing::Untouched(known) | Backing::Present(known)) = &self.backing;
         if !known.contains(&bytes.start) {

@@ -237,7 +237,7 @@ impl Driver {
             let is_own = buffer.flags.intersects(AllocFlags::VRAM | AllocFlags::GTT) && !buffer.imported;
             self.expect_as_rocr(device, buffer.is_mapped_by_cpu || !is_own, || {
                 format!(
-                    "the buffer at {:#x} is not mapped for the CPU at that address, so a debugger cannot read it",
+                    "the buffer at {:#x} has no CPU mapping at that address, so a debugger cannot read it",
                     buffer.address
                 )
             });

@@ -45,6 +45,8 @@ impl Machine<'_> {
             None if waits => GridStep::Arrive { others_next: count },
             None => GridStep::Initialise { others: count },
         };
+        // Past the barrier, other workgroups may have stored to memory that was untouched.
+        self.memory.finish(false);
         let openings = self.memory.bus.global_barrier(resource, step).map_err(|Veto| Exception::Vetoed)?;
         wave.awaited_opening =
             (waits && wave.awaited_opening.is_none_or(|before| before == openings)).then_some(openings);
