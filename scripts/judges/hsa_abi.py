@@ -125,8 +125,11 @@ def run(context: Context) -> None:
         check_exports(library, current(), 261, ADDED_LATER)
         check_constants(context, current().headers, "7.2", NAMED_LATER)
     if headers := os.environ.get("AQLRT_ROCR_HEADERS"):
-        # These two say which version our library has, and so are right to be older.
+        # These say which version our library has, and so are right to be older.
         check_constants(
-            context, Path(headers), headers, r"VERSION_MINOR\) == 15|sizeof\(hsa_amd_pointer_info_t"
+            context,
+            Path(headers),
+            headers,
+            r"VERSION_MINOR\) == 15|EXT_API_TABLE_STEP|sizeof\(hsa_amd_pointer_info_t",
         )
     check_coverage(context, exports)

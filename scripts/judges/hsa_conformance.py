@@ -91,6 +91,9 @@ ONLY_IN = {
         "ROCr lists the generic target too, and HIP 6.3.3 refuses a GPU with two": [
             Difference(r"hsa_agent_iterate_isas\(agent, COLLECT", "0x2", "0x1"),
         ],
+        "our library has no asynchronous scratch reclaim, and answers as ROCr does on older firmware": [
+            Difference(r"set_async_scratch_limit\(gpus", "0", "0x1001"),
+        ],
         "copies to the host use one engine": [Difference(r"preferred_copy_engine\(cpu, gpus", "0x6", "0x2")],
         "ROCr forgets a mask that it has set": [
             Difference(r"cu_set_mask\(.*0xFF00.*cu_get_mask", "0xffffffff(ffffffff)?", "0xff00"),

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from . import context as tools
 from . import hip
-from .clients import emulated, expect_scenarios
+from .clients import emulated, expect_scenarios, hsa_client, hsa_kernels
 from .context import Argument, Context, expect
 from .witness import CALLS, fields
 
 SCENARIOS = ["managed", "mapped_file", "overlapping", "cooperative"]
-LAUNCHES = 4 * ["twice(int*, int const*)"] + 2 * ["rotate(int*, int)"]
+LAUNCHES = 5 * ["twice(int*, int const*)"] + 2 * ["rotate(int*, int)"]
+# The program's own time stamps and its scratch are as without a trace.
+TRACED = ["timestamps", "scratch"]
 WITH_XNACK = ["managed", "pageable"]
 XNACK = {"HSA_XNACK": "1"}
 RETRYING_TARGETS = ("gfx90a", "gfx942")
@@ -55,6 +57,9 @@ def check_trace(context: Context, target: str, program: Path) -> None:
     spans = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
     names = [span["name"] for span in spans if span["dur"] > 0 and not span["name"].startswith("__amd_")]
     expect(names == LAUNCHES, f"the trace has {names}")
+    client: list[Argument] = [hsa_client(context), hsa_kernels(context, target), *TRACED]
+    result = emulated(context, target, *client, hsa="aqlrt", env={"AQLRT_TRACE": str(trace)})
+    expect_scenarios(result, f"traced, {target}", TRACED)
 
 
 def run(context: Context) -> None:
@@ -62,6 +67,9 @@ def run(context: Context) -> None:
     for target in context.targets if context.long or not usual else usual:
         program = hip.build(context, target, "hip_together")
         compare(context, target, program, SCENARIOS, {})
+        for hsa in ("system", "aqlrt") if context.long else ("aqlrt",):
+            result = emulated(context, f"{target},{target}", program, "two_grids", hsa=hsa, timeout=60)
+            expect_scenarios(result, f"{hsa}, two of {target}", ["two_grids"])
         check: list[Argument] = [context.aqlrt, "check", "--emulate", target, "--", program]
         tools.run(*check, *SCENARIOS)
         found = tools.run(*check, "race", check=False).stderr

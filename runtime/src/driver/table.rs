@@ -227,7 +227,7 @@ impl AddressTable {
             return "through a null pointer".into();
         }
         let distance = |&Described { start, size, what }: &Described<Purpose>| match start <= page {
-            true => ((page + PAGE_SIZE).saturating_sub(start + size) / PAGE_SIZE, "after", what),
+            true => (page.saturating_add(PAGE_SIZE).saturating_sub(start + size) / PAGE_SIZE, "after", what),
             false => ((start - page) / PAGE_SIZE, "before", what),
         };
         // At equal distances an overrun is the likelier.
@@ -320,5 +320,6 @@ mod tests {
         assert_eq!(table.locate(0x10_3000), "3 pages after a 4000-byte buffer");
         assert_eq!(table.locate(0x1F_F000), "in the page before a pool of small buffers");
         assert_eq!(table.locate(1 << 40), "far from any allocation");
+        assert_eq!(table.locate(PAGE_SIZE.wrapping_neg()), "far from any allocation");
     }
 }

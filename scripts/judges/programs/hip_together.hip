@@ -40,6 +40,8 @@ static int advice(const void *memory, hipMemRangeAttribute name) {
   return value;
 }
 
+__managed__ int variable[items];
+
 static void managed() {
   int *from, *to, copied[items];
   EXPECT(attribute(hipDeviceAttributeManagedMemory) && attribute(hipDeviceAttributeConcurrentManagedAccess));
@@ -58,6 +60,7 @@ static void managed() {
   CALL(hipMemcpy(from, vram, bytes, hipMemcpyDefault) || hipMemcpy(copied, from, bytes, hipMemcpyDefault));
   CALL(hipDeviceSynchronize());
   EXPECT(to[7] == 0 && copied[items - 1] == 2 * (items - 1));
+  expect_doubled(variable, numbered(from));
   CALL(hipFree(from) || hipFree(to));
 }
 
@@ -123,6 +126,32 @@ static void cooperative() {
   EXPECT(hipLaunchCooperativeKernel((void *)rotate, 3 * most, size, arguments, lds, 0) == hipErrorCooperativeLaunchTooLarge);
 }
 
+// Each GPU takes the other's values.
+__global__ void exchange(int *values) {
+  auto grids = cooperative_groups::this_multi_grid();
+  int item = cooperative_groups::this_grid().thread_rank(), own = grids.grid_rank();
+  values[own * 128 + item] = 1000 * own + item;
+  grids.sync();
+  int other = values[(1 - own) * 128 + item];
+  grids.sync();
+  values[own * 128 + item] = other;
+}
+
+static void two_grids() {
+  int *values;
+  void *arguments[] = {&values};
+  hipLaunchParams launches[2];
+  EXPECT(attribute(hipDeviceAttributeCooperativeMultiDeviceLaunch));
+  CALL(hipHostMalloc(&values, bytes, hipHostMallocCoherent | hipHostMallocPortable));
+  for (int gpu = 0; gpu < 2; gpu++) {
+    launches[gpu] = {(void *)exchange, 2, 64, arguments, 0};
+    CALL(hipSetDevice(gpu) || hipStreamCreate(&launches[gpu].stream));
+  }
+  CALL(hipLaunchCooperativeKernelMultiDevice(launches, 2, 0));
+  for (auto &launch : launches) CALL(hipStreamSynchronize(launch.stream));
+  for (int i = 0; i < 256; i++) EXPECT(values[i] == 1000 * (1 - i / 128) + i % 128);
+}
+
 // It lacks the barrier between its load and its store.
 __global__ void careless(int *values) {
   auto grid = cooperative_groups::this_grid();
@@ -140,6 +169,7 @@ static void race() {
 int main(int count, char **words) {
   for (int word = 1; word < count; word++) {
 #define SCENARIO(name) if (!strcmp(words[word], #name)) name(), puts("ok " #name), fflush(stdout);
-    SCENARIO(managed) SCENARIO(mapped_file) SCENARIO(overlapping) SCENARIO(pageable) SCENARIO(cooperative) SCENARIO(race)
+    SCENARIO(managed) SCENARIO(mapped_file) SCENARIO(overlapping) SCENARIO(pageable) SCENARIO(cooperative)
+    SCENARIO(two_grids) SCENARIO(race)
   }
 }
