@@ -21,6 +21,8 @@ extern "C" fn aqlrt_preload_print_counters() {
             "mappings": counters.ioctls_of::<kfd_ioctl_map_memory_to_gpu_args>(),
             "packets": counters.packets,
             "doorbells": counters.doorbells,
+            "interrupts": counters.interrupts,
+            "queues": counters.live_queues,
             "agent_fences": fences(Scope::Agent),
             "system_fences": fences(Scope::System),
             "vram_bytes": counters.vram_bytes,

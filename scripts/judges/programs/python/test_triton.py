@@ -166,3 +166,19 @@ def test_threads_captures_and_launches_after_a_fault(aqlrt_gpu, stream):
     for _ in range(2):
         stream.replay(graph)
     assert values.numpy().tolist() == [33] * 99 + [0]
+
+
+@triton.jit
+def meet(arrived, seen):
+    count = tl.atomic_add(arrived, 1) + 1
+    while count < tl.num_programs(0):
+        count = tl.atomic_add(arrived, 0)
+    tl.store(seen + tl.program_id(0), count)
+
+
+def test_a_cooperative_grid(stream):
+    arrived, seen = stream.zeros(1, np.int32), stream.zeros(4, np.int32)
+    meet[(4,)](arrived, seen, num_warps=1, launch_cooperative_grid=True)
+    assert seen.numpy().tolist() == [4] * 4
+    with pytest.raises(aqlrt.LaunchError, match="cooperative launch has 70000 workgroups"):
+        meet[(70_000,)](arrived, seen, num_warps=1, launch_cooperative_grid=True)
