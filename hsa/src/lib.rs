@@ -37,6 +37,8 @@ mod system;
 mod table;
 mod tools;
 
+#[doc(hidden)]
+pub use self::agent::R_DEBUG;
 pub use self::serve::serve;
 #[doc(hidden)]
 pub use self::serve::{join_drop_in, loaded, sharing};

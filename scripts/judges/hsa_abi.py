@@ -101,9 +101,9 @@ def check_constants(context: Context, headers: Path, version: str, left_out: str
 
 
 def check_coverage(context: Context, exports: set[str]) -> None:
-    absent = set(re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text())) | {"_amdgpu_r_debug"}
+    absent = set(re.findall(r"\bhsa_\w+", (ROOT / "hsa/src/absent.rs").read_text()))
     section = (ROOT / "docs/hsa.md").read_text().split("## What is not offered")[1].split("\n## ")[0]
-    patterns = [name.replace("*", r"\w+") for name in re.findall(r"`((?:hsa|_amdgpu)_[\w*]+)`", section)]
+    patterns = [name.replace("*", r"\w+") for name in re.findall(r"`(hsa_[\w*]+)`", section)]
     listed = {name for name in exports if any(re.fullmatch(pattern, name) for pattern in patterns)}
     expect(listed == absent, f"docs/hsa.md and the library disagree on whether {listed ^ absent} are offered")
     called = set()
@@ -112,6 +112,8 @@ def check_coverage(context: Context, exports: set[str]) -> None:
         # They look up the newer functions by name, since they also run on ROCr 6.3.3.
         looked_up = set(map(bytes.decode, re.findall(rb"(?<=\0)hsa_\w+(?=\0)", program.read_bytes())))
         called |= unversioned(symbols(program, "--undefined-only")) | looked_up & (ADDED_BY_7_2 | ADDED_LATER)
+    # This one is data, which the scenario `listed_code` reads.
+    exports = exports - {"_amdgpu_r_debug"}
     uncalled = exports - absent - called
     expect(not uncalled, f"no program of the judges calls {sorted(uncalled)}")
     print(f"{len(exports - absent)} functions are implemented, and each is called")

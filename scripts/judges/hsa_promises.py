@@ -116,6 +116,7 @@ def run(context: Context) -> None:
     check_scenario(context, "gfx1100", program, "small_queue")
     for hsa in ("aqlrt", "system"):
         check_scenario(context, "gfx1100", program, "freed_ring", hsa)
+        check_scenario(context, "gfx1100", program, "listed_code", hsa)
         check_scenario(context, "gfx1100", program, "share_signal", hsa, HSA_ENABLE_IPC_MODE_LEGACY="0")
     check_scenario(context, "gfx942", program, "discard", HSA_XNACK="1")
     check_log(context, program)

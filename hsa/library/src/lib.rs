@@ -56,6 +56,7 @@ aqlrt_rocm::with_entries!(symbols);
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_init() -> u32 {
+    aqlrt_rocm::R_DEBUG.get_or_init(|| &_amdgpu_r_debug);
     if *server() == Server::Undecided {
         sharing::ask_for_a_server();
         let mut server = server();
@@ -107,7 +108,7 @@ unsafe extern "C" fn find_c_function(name: *const std::ffi::c_char) -> *const ()
     if *server() == Server::Own { unsafe { aqlrt_c_api::find(name) } } else { std::ptr::null() }
 }
 
-/// A debugger's `struct r_debug`. Its version is 0, which says that there is no list of loaded code.
+/// A debugger's `struct r_debug`. Until this library's runtime opens a GPU, its version is 0, which means no list of code.
 #[unsafe(no_mangle)]
 static _amdgpu_r_debug: [AtomicU64; 5] = [const { AtomicU64::new(0) }; 5];
 versioned!(_amdgpu_r_debug);

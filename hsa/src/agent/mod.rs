@@ -171,6 +171,7 @@ impl GpuAgent {
             if self.processor != device.target().processor() {
                 device = device.accepting(self.processor.name())?;
             }
+            R_DEBUG.get().into_iter().try_for_each(|r_debug| device.list_code_in(r_debug))?;
             device.on_loss(move |fault| crate::fault::on_loss(handle, &fault))?;
             Ok(device)
         })
@@ -222,6 +223,9 @@ impl Runtime {
         gpus.map(|gpu| gpu?.device()).collect()
     }
 }
+
+/// The drop-in library's `_amdgpu_r_debug`, which it sets before HSA starts.
+pub static R_DEBUG: std::sync::OnceLock<&[std::sync::atomic::AtomicU64; 5]> = std::sync::OnceLock::new();
 
 api!(
     fn hsa_iterate_agents(runtime: &Runtime, visitor: Visitor, data: Address) -> Result {

@@ -104,6 +104,13 @@ impl Device {
         Ok(self.context()?.vm.driver.has_svm)
     }
 
+    /// Keeps a `struct r_debug` up to date with the code that is loaded on any GPU of its system, for a library that
+    /// exports one to debuggers. Only the first that a system is given is used.
+    pub fn list_code_in(&self, r_debug: &'static [std::sync::atomic::AtomicU64; 5]) -> Result<()> {
+        self.context()?.vm.driver.code_list.export_in(r_debug);
+        Ok(())
+    }
+
     /// The topology's `gpu_id` of the GPU that owns a dma-buf's memory. It need not be this device.
     pub fn dmabuf_owner(&self, dmabuf: impl AsFd) -> Result<u32> {
         Ok(self.context()?.vm.driver.kfd.dmabuf_info(dmabuf.as_fd())?.gpu_id)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::io::IoSliceMut;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aqlrt_loader::{Position, SourceMap};
@@ -62,6 +63,8 @@ pub(crate) struct CodeList {
     /// In the order of the list, which is that of loading.
     entries: Lock<BTreeMap<u64, Box<LinkMap>>>,
     keys_made: AtomicU64,
+    /// A second `r_debug` for the same list, which a debugger finds by its symbol.
+    exported: OnceLock<&'static [AtomicU64; 5]>,
 }
 
 /// A debugger stops here before and after each change. The side effect keeps the function from being merged with another.
@@ -80,12 +83,23 @@ impl CodeList {
         let (first, state, port) = (0.into(), RT_CONSISTENT.into(), Port::default());
         let header =
             Header { version: VERSION, first, breakpoint: announce_change, state, linker_base: 0, port };
-        Self { header: Box::new(header), entries: Lock::default(), keys_made: 0.into() }
+        Self {
+            header: Box::new(header),
+            entries: Lock::default(),
+            keys_made: 0.into(),
+            exported: OnceLock::new(),
+        }
     }
 
     /// The address of its `r_debug`.
     pub fn address(&self) -> u64 {
         &raw const *self.header as u64
+    }
+
+    pub fn export_in(&self, r_debug: &'static [AtomicU64; 5]) {
+        let _entries = self.entries.lock();
+        self.exported.get_or_init(|| r_debug);
+        self.set_state(RT_CONSISTENT);
     }
 
     #[inline]
@@ -139,10 +153,20 @@ impl CodeList {
     }
 
     fn change(&self, state: u64, edit: impl FnOnce()) {
-        self.header.state.store(state, Ordering::SeqCst);
+        self.set_state(state);
         (self.header.breakpoint)();
         edit();
-        self.header.state.store(RT_CONSISTENT, Ordering::SeqCst);
+        self.set_state(RT_CONSISTENT);
         (self.header.breakpoint)();
+    }
+
+    fn set_state(&self, state: u64) {
+        let Header { version, first, breakpoint, linker_base, .. } = &*self.header;
+        self.header.state.store(state, Ordering::SeqCst);
+        let words =
+            [*version, first.load(Ordering::Relaxed), *breakpoint as usize as u64, state, *linker_base];
+        for (exported, word) in self.exported.get().into_iter().copied().flatten().zip(words) {
+            exported.store(word, Ordering::SeqCst);
+        }
     }
 }

@@ -1,6 +1,7 @@
 // What aqlrt's HSA library promises beyond ROCr: hsa_promises CODE_OBJECT SCENARIO
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -406,6 +407,30 @@ static void small_queue(void) {
   for (int i = 0; i < 70; i++) check_add();
 }
 
+// The files that a debugger finds by the symbol, which must be those in memory.
+static int listed_files(void) {
+  const struct r_debug *list = dlsym(RTLD_DEFAULT, "_amdgpu_r_debug");
+  EXPECT(list && list->r_version >= 9 && list->r_state == RT_CONSISTENT && list->r_brk);
+  int count = 0;
+  for (const struct link_map *file = list->r_map; file; file = file->l_next, count++) {
+    EXPECT(strstr(file->l_name, "://") && file->l_addr);
+    EXPECT(file->l_next == NULL || file->l_next->l_prev == file);
+  }
+  return count;
+}
+
+// ROCr passes this too.
+static void listed_code(void) {
+  start(code_path);
+  EXPECT(listed_files() == 1);
+  hsa_executable_t second = load(code);
+  EXPECT(listed_files() == 2);
+  CALL(hsa_executable_destroy(executable));
+  EXPECT(listed_files() == 1);
+  CALL(hsa_executable_destroy(second));
+  EXPECT(listed_files() == 0);
+}
+
 static void refusals(void) {
   uint64_t value;
   EXPECT(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, &value));
@@ -423,5 +448,6 @@ int main(int count, char **words) {
   SCENARIO(forgotten_lock) SCENARIO(overlapping_locks) SCENARIO(read_only_lock)
   SCENARIO(sparse_masks) SCENARIO(reused_handle) SCENARIO(freed_ring) SCENARIO(unhandled_free)
   SCENARIO(small_queue) SCENARIO(refusals) SCENARIO(share_among_many) SCENARIO(share_signal) SCENARIO(discard)
+  SCENARIO(listed_code)
   return 1;
 }
