@@ -24,6 +24,7 @@ pub struct Fault {
     pub location: Option<String>,
     /// Where a wave stopped, such as "at k.hip:12, in work-item (3, 0, 0) of workgroup (1, 0, 0)", if that is known.
     pub position: Option<String>,
+    pub(crate) has_guard_pages: bool,
 }
 
 /// The kinds of [`Fault`].
@@ -145,7 +146,7 @@ impl fmt::Display for Fault {
         } else {
             write!(f, "; its queue has stopped, so continue on a new stream")?;
         }
-        if matches!(self.kind, FaultKind::PageFault { .. }) {
+        if matches!(self.kind, FaultKind::PageFault { .. }) && !self.has_guard_pages {
             write!(f, " (AQLRT_GUARD_PAGES=1 catches the first access past a buffer)")?;
         }
         Ok(())

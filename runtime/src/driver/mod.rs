@@ -48,6 +48,7 @@ pub(crate) struct Driver {
     /// Whether every GPU can use the process's own pages at the CPU's address, as shared virtual memory.
     pub has_svm: bool,
     pub wants_precise_matrices: bool,
+    pub has_guard_pages: bool,
     has_numa_nodes: bool,
     pub table: AddressTable,
     pub code_list: CodeList,
@@ -79,6 +80,7 @@ impl Driver {
             apertures: kfd.apertures(topology.gpus().count() as u32)?,
             has_svm: topology.all_gpus_have(HSA_CAP_SVMAPI_SUPPORTED),
             wants_precise_matrices: false,
+            has_guard_pages: false,
             has_numa_nodes: topology.nodes.iter().filter(has_cpu).count() > 1,
             code_list: CodeList::new(),
             kfd,

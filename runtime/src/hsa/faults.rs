@@ -118,7 +118,8 @@ impl Core {
         // With several queues at work, nothing tells which of them caused the loss of their GPU.
         let launch = if let [only] = launches[..] { only } else { None };
         let kernels = kernels.take(KERNELS_TO_NAME).collect();
-        let fault = Fault { kind, gpu: vm.index, device_lost, kernels, launch, location, position };
+        let (gpu, has_guard_pages) = (vm.index, self.driver.has_guard_pages);
+        let fault = Fault { kind, gpu, device_lost, kernels, launch, location, position, has_guard_pages };
         tracing::error!(%fault);
         Error::Fault(Arc::new(fault))
     }

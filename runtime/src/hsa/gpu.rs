@@ -71,7 +71,6 @@ impl Drop for RunningCore {
 pub(crate) struct GpuSettings {
     pub target: Target,
     pub avoids_copy_engines: bool,
-    pub guard_pages: bool,
 }
 
 /// What stays of a GPU between the times that it is opened.
@@ -81,13 +80,12 @@ pub(crate) struct OpenGpu {
     pub station: Arc<Station>,
     pub target: Target,
     pub on_loss: Arc<FaultHandler>,
-    guard_pages: bool,
     heaps: [OnceLock<Arc<Store>>; MemoryKind::COUNT],
 }
 
 impl OpenGpu {
     pub fn new(core: &Arc<Core>, vm: &Arc<Vm>, settings: GpuSettings) -> Result<Arc<Self>> {
-        let GpuSettings { target, avoids_copy_engines, guard_pages } = settings;
+        let GpuSettings { target, avoids_copy_engines } = settings;
         vm.announce_scratch_addresses()?;
         let materials = Materials {
             builtin: Builtin::load(vm, target, core)?,
@@ -101,14 +99,14 @@ impl OpenGpu {
         let (station, on_loss) = (Station::new(&core.scheduler, materials, has_sdma), Arc::default());
         core.gpus.lock().push((Arc::clone(vm), Arc::clone(&on_loss)));
         let (vm, core) = (Arc::clone(vm), Arc::clone(core));
-        Ok(Arc::new(Self { vm, core, station, target, on_loss, guard_pages, heaps: Default::default() }))
+        Ok(Arc::new(Self { vm, core, station, target, on_loss, heaps: Default::default() }))
     }
 
     /// The one heap for a kind of memory.
     #[inline]
     pub fn heap(&self, kind: MemoryKind) -> &Arc<Store> {
         self.heaps[kind.index()]
-            .get_or_init(|| Store::new(&self.vm, &self.core.scheduler, kind, self.guard_pages))
+            .get_or_init(|| Store::new(&self.vm, &self.core.scheduler, kind, self.vm.driver.has_guard_pages))
     }
 
     /// Gives idle queues and all that its heaps keep back to the driver.

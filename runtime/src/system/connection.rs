@@ -62,6 +62,7 @@ impl Connection {
         let mut driver = Driver::new(kfd, minor, &listing.topology)?;
         driver.has_svm &= !listing.settings.avoid_svm;
         driver.wants_precise_matrices = listing.settings.precise_matrices;
+        driver.has_guard_pages = listing.settings.guard_pages;
         Ok(Self {
             driver: Arc::new(driver),
             trace: listing.settings.trace.as_deref().map(Trace::shared).transpose()?,
@@ -95,9 +96,8 @@ impl Connection {
         let has_queue_exceptions = *once(queue_exceptions, || self.enable_queue_exceptions(listing, gpus))?;
         let steps = gpus.entry(candidate.node.index).or_default();
         let (open, services) = once(&mut steps.open, || {
-            let (avoids_copy_engines, guard_pages) =
-                (listing.settings.avoid_copy_engines, listing.settings.guard_pages);
-            let settings = GpuSettings { target, avoids_copy_engines, guard_pages };
+            let avoids_copy_engines = listing.settings.avoid_copy_engines;
+            let settings = GpuSettings { target, avoids_copy_engines };
             let open = OpenGpu::new(
                 &once(running, || RunningCore::start(vm, has_queue_exceptions))?.core,
                 vm,

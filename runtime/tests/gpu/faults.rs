@@ -180,6 +180,7 @@ fn guard_pages_catch_the_first_element_past_a_small_buffer() {
         let overrun = unsafe { stream.launch(&set, one(), (&mut buffer, 3, 1)) }.unwrap();
         assert_says(overrun.wait(), "in the page after a 12-byte buffer, at set+0x");
         assert_says(overrun.wait(), "; in flight: set");
+        assert!(!overrun.wait().unwrap_err().to_string().contains("AQLRT_GUARD_PAGES"));
     });
 }
 
