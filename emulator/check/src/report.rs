@@ -65,6 +65,12 @@ fn names(pattern: &str, kernel: &str) -> bool {
     }
 }
 
+/// Whether an access is by the `malloc` or `free` of AMD's device library (`ockl/src/dm.cl`). That reads a new slab's
+/// header with no acquire, which works because no cache of the reader can have the slab before its address is published.
+fn is_in_device_heap(site: &Place) -> bool {
+    site.symbol.as_deref().is_some_and(|symbol| symbol.starts_with("__ockl_dm_"))
+}
+
 impl Party<'_> {
     fn instruction(self) -> Instruction {
         let (kernel, site) = self.work.kernel.as_ref().zip(self.site)?;
@@ -106,6 +112,9 @@ impl Checker {
                 [culprit].into_iter().chain(other).map(|party| party.place(&*self.process)).collect();
             let mut kernels = sites.iter().filter_map(|site| site.kernel.as_deref());
             if kernels.any(|kernel| self.exempt.iter().any(|pattern| names(pattern, kernel))) {
+                return None;
+            }
+            if kind == FindingKind::Race && sites.iter().all(is_in_device_heap) {
                 return None;
             }
             let (message, allocation) = describe();

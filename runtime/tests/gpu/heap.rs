@@ -73,6 +73,10 @@ fn a_heap_in_good_use_is_no_finding() {
     on_gpu("gfx1100,check", |gpu, machine| {
         let (kernels, mut stream) = (Kernels::new(gpu), gpu.stream().unwrap());
         (0..2).for_each(|_| kernels.cycle(&mut stream, &[1000, 5000].repeat(64), 64));
+        // Workgroups that start together find each other's new slabs.
+        for bytes in [16, 64, 256, 2000] {
+            kernels.cycle(&mut stream, &[bytes; 16], 1);
+        }
         assert_eq!(machine.findings(), []);
     });
 }
