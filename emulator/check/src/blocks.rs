@@ -31,6 +31,8 @@ enum State {
 struct Block {
     end: u64,
     has_whole_pages: bool,
+    /// A growable buffer starts so. Its addresses are no driver buffer's, so the driver never says that they have gone.
+    began_empty: bool,
     state: State,
 }
 
@@ -70,17 +72,22 @@ impl Blocks {
     pub fn add(&mut self, Range { start, mut end }: Range<u64>, has_whole_pages: bool) -> bool {
         let earlier = self.by_start.get(&start).filter(|block| block.state == State::Live).copied();
         end = end.max(earlier.map_or(0, |block| block.end));
+        let began_empty = earlier.map_or(start == end, |block| block.began_empty);
         let below = self.by_start.range(..start).next_back().filter(|(_, block)| block.end > start);
         let first = below.map_or(start, |(&first, _)| first);
         self.by_start.extract_if(first..end.max(start + 1), |_, _| true).count();
-        self.by_start.insert(start, Block { end, has_whole_pages, state: State::Live });
+        self.by_start.insert(start, Block { end, has_whole_pages, began_empty, state: State::Live });
         earlier.is_none()
     }
 
     pub fn free(&mut self, start: u64) -> Option<Range<u64>> {
         let block = self.by_start.get_mut(&start).filter(|block| block.state == State::Live)?;
         block.state = State::Freed;
-        Some(start..block.end)
+        let Block { end, began_empty, .. } = *block;
+        if began_empty {
+            self.release(start..start + 1);
+        }
+        Some(start..end)
     }
 
     pub fn release(&mut self, addresses: Range<u64>) {
@@ -239,5 +246,17 @@ impl Checker {
             self.refuse(Party { work: &work, site: Some(site), action: "store" }, address, 1, &refusal);
         }
         self.conclude(&work)
+    }
+}
+
+#[test]
+fn a_dropped_growable_buffer_does_not_claim_what_is_later_mapped_at_its_address() {
+    for length in [0, 8, PAGE_SIZE] {
+        let (mut blocks, page) = (Blocks::default(), PAGE_SIZE..2 * PAGE_SIZE);
+        blocks.add(page.start..page.start, false);
+        blocks.add(page.start..page.start + length, false);
+        assert_eq!(blocks.holder(page.start + 16, 4, &page, true).is_some(), length == PAGE_SIZE);
+        blocks.free(page.start);
+        assert_eq!(blocks.holder(page.start + 16, 4, &page, true), Some(page));
     }
 }
