@@ -105,8 +105,7 @@ impl OpenGpu {
     /// The one heap for a kind of memory.
     #[inline]
     pub fn heap(&self, kind: MemoryKind) -> &Arc<Store> {
-        self.heaps[kind.index()]
-            .get_or_init(|| Store::new(&self.vm, &self.core.scheduler, kind, self.vm.driver.has_guard_pages))
+        self.heaps[kind.index()].get_or_init(|| Store::new(&self.vm, &self.core.scheduler, kind))
     }
 
     /// Gives idle queues and all that its heaps keep back to the driver.

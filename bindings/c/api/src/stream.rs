@@ -115,11 +115,26 @@ pub unsafe extern "C" fn aqlrt_stream_launch(
     grid: Option<&aqlrt_grid>,
     fence: Option<&mut MaybeUninit<Box<aqlrt_fence>>>,
 ) -> aqlrt_status {
+    // SAFETY: the caller vouches for the kernel.
+    unsafe { launch(stream, args, grid, fence, std::convert::identity) }
+}
+
+/// Launches on the grid that `adjust` makes of the caller's.
+///
+/// # Safety
+/// As for `aqlrt_stream_launch`.
+unsafe fn launch(
+    stream: Option<&mut aqlrt_stream>,
+    args: Option<&aqlrt_args>,
+    grid: Option<&aqlrt_grid>,
+    fence: Option<&mut MaybeUninit<Box<aqlrt_fence>>>,
+    adjust: impl FnOnce(Grid) -> Grid,
+) -> aqlrt_status {
     guard(|| {
         let (stream, grid) = (launching(stream)?, required(grid, "grid")?.checked()?);
         let aqlrt_args { kernel, args } = required(args, "args")?;
         // SAFETY: the caller vouches for the kernel, and the host has no Rust reference into any buffer.
-        give_fence(fence, unsafe { stream.launch_dyn(kernel, grid, args) }?);
+        give_fence(fence, unsafe { stream.launch_dyn(kernel, adjust(grid), args) }?);
         Ok(())
     })
 }
@@ -133,13 +148,8 @@ pub unsafe extern "C" fn aqlrt_stream_launch_cooperative(
     grid: Option<&aqlrt_grid>,
     fence: Option<&mut MaybeUninit<Box<aqlrt_fence>>>,
 ) -> aqlrt_status {
-    guard(|| {
-        let (stream, grid) = (launching(stream)?, required(grid, "grid")?.checked()?);
-        let aqlrt_args { kernel, args } = required(args, "args")?;
-        // SAFETY: as in `aqlrt_stream_launch`.
-        give_fence(fence, unsafe { stream.launch_dyn(kernel, grid.cooperative(), args) }?);
-        Ok(())
-    })
+    // SAFETY: the caller vouches for the kernel.
+    unsafe { launch(stream, args, grid, fence, |grid| grid.cooperative()) }
 }
 
 /// Gives the fence of all the stream's work so far.

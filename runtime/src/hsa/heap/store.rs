@@ -24,7 +24,6 @@ pub(crate) struct Store {
     vm: Arc<Vm>,
     scheduler: Arc<Scheduler>,
     kind: Kind,
-    guard_pages: bool,
     /// The unused bytes that a tool wants after each block of a slab.
     gap_bytes: u64,
     inventory: Lock<Inventory>,
@@ -58,7 +57,7 @@ pub(crate) struct Loaned {
 }
 
 impl Store {
-    pub fn new(vm: &Arc<Vm>, scheduler: &Arc<Scheduler>, kind: MemoryKind, guard_pages: bool) -> Arc<Self> {
+    pub fn new(vm: &Arc<Vm>, scheduler: &Arc<Scheduler>, kind: MemoryKind) -> Arc<Self> {
         let (gap_bytes, quarantine_bytes) = vm
             .driver
             .port()
@@ -74,7 +73,6 @@ impl Store {
             vm: Arc::clone(vm),
             scheduler: Arc::clone(scheduler),
             kind,
-            guard_pages,
             gap_bytes,
             inventory,
         });
@@ -194,7 +192,7 @@ impl Store {
 
     fn attempt(&self, bytes: u64, placement: Placement) -> Result<(Block, bool)> {
         let allocate = |size, purpose| Allocation::new(&self.vm, self.kind, size, purpose);
-        if self.guard_pages {
+        if self.vm.driver.has_guard_pages {
             let block = Block::foreign(allocate(bytes, Purpose::Buffer(bytes))?);
             let Placement::Packed { alignment } = placement else { return Ok((block, true)) };
             let offset = (block.size - bytes) / alignment * alignment;
