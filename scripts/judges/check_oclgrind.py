@@ -13,7 +13,7 @@ from pathlib import Path
 from . import context as tools
 from . import planted
 from .clients import LIBRARIES
-from .context import Argument, Context, expect
+from .context import ROOT, Argument, Context, expect
 from .planted import Trial
 
 # The start of each of Oclgrind's messages, and our name for it. The first that matches holds.
@@ -46,6 +46,7 @@ DIFFERENCES = {
 }
 
 TIMED = planted.SOURCES / "timed.cl"
+TIMED_SOURCES = {"matmul": ROOT / "emulator/benches/programs/memory.cl", "stencil": TIMED, "stream": TIMED}
 # The sides of each kernel's square: one that suits Oclgrind, and one for the software GPU alone.
 SIDES = {"matmul": (128, 512), "stencil": (512, 2048), "stream": (512, 2048)}
 MODES = {
@@ -163,7 +164,9 @@ def save_ones(path: Path, count: int) -> None:
     path.write_bytes(start + struct.pack("<f", 1) * count)
 
 
-def time_kernel(context: Context, oclgrind: Oclgrind | None, code: Path, kernel: str, side: int) -> None:
+def time_kernel(context: Context, oclgrind: Oclgrind | None, kernel: str, side: int) -> None:
+    code = context.work / "timed.hsaco"
+    planted.compile_opencl(TIMED_SOURCES[kernel], "gfx1100", ["-O2", "-g"], code)
     count, ones = side * side, context.work / "ones.npy"
     items, group = ([count, 1, 1], [256, 1, 1]) if kernel == "stream" else ([side, side, 1], [16, 16, 1])
     save_ones(ones, count)
@@ -178,22 +181,20 @@ def time_kernel(context: Context, oclgrind: Oclgrind | None, code: Path, kernel:
     ]
     if oclgrind:
         arguments = [f"<size={4 * count} float fill={value}>" for value in (0, 1, 1)]
-        command = oclgrind.command(TIMED, kernel, items, group, [*arguments, f"<size=4 int> {side}"])
+        command = oclgrind.command(TIMED_SOURCES[kernel], kernel, items, group, [*arguments, f"<size=4 int> {side}"])
         costs.append(measure(context, command, oclgrind.env))
     cells = "".join(f"{seconds:9.2f} s{peak:6.0f} MiB" for seconds, peak in costs)
     print(f"{kernel:8}{side:5}{3 * 4 * count / 2**20:7.1f} MiB{cells}", flush=True)
 
 
 def print_costs(context: Context, oclgrind: Oclgrind, kernels: Sequence[str]) -> None:
-    code = context.work / "timed.hsaco"
-    planted.compile_opencl(TIMED, "gfx1100", ["-O2", "-g"], code)
     print("CPU time and peak memory of the whole process. The side of 16 shows what starting costs.")
     print(f"{'kernel':8}{'side':>5}{'buffers':>11}" + "".join(f"{mode:>21}" for mode in [*MODES, "Oclgrind"]))
-    time_kernel(context, oclgrind, code, "stream", 16)
+    time_kernel(context, oclgrind, "stream", 16)
     for kernel in kernels:
         small, large = SIDES[kernel]
-        time_kernel(context, oclgrind, code, kernel, small)
-        time_kernel(context, None, code, kernel, large)
+        time_kernel(context, oclgrind, kernel, small)
+        time_kernel(context, None, kernel, large)
 
 
 def run(context: Context) -> None:

@@ -303,15 +303,14 @@ def wrong_fields(case: Case, finding: Json) -> list[str]:
     for key, expected in case.fields.items():
         if key == "frames":
             names, frames = expected.split(","), site["frames"]
-            # Clang makes an OpenCL kernel's body a function, and inlines that into the kernel.
-            if len(frames) > len(names) and "__clang_ocl_kern_imp_" in (frames[-2]["function"] or ""):
-                frames = frames[:-1]
             functions = [frame["function"] or "" for frame in frames]
             named = len(functions) == len(names) and all(map(str.__contains__, functions, names))
             if not named or {frame["line"] for frame in frames[1:]} != case.calls:
                 problems.append(f"frames are {frames}, not {names} called at {sorted(case.calls)}")
         elif key != "optimised" and re.sub(r'[][" ]', "", json.dumps(actual.get(key))) != expected:
             problems.append(f"{key} is {actual.get(key)}, not {expected}")
+    if "__clang_ocl_kern_imp_" in json.dumps(finding["sites"]):
+        problems.append("a site names clang's function for the kernel's body")
     if finding["kind"] == "race" and len(finding["sites"]) != 2:
         problems.append(f"a race has {len(finding['sites'])} sites")
     return problems

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
-use aqlrt_shader::{Launch, Site};
+use aqlrt_shader::{Launch, Piece, Site};
 use kfd_sys::PAGE_SIZE;
 use kfd_sys::tool::Argument;
 
 use crate::finding::bytes;
+use crate::group::whole_of;
 use crate::report::{Mistake, Party};
 use crate::work::{Kernel, Work};
 use crate::{Allocation, Checker, Finding, FindingKind, Level, Memory, MemoryKind};
@@ -31,8 +32,6 @@ enum State {
 struct Block {
     end: u64,
     has_whole_pages: bool,
-    /// A growable buffer starts so. Its addresses are no driver buffer's, so the driver never says that they have gone.
-    began_empty: bool,
     state: State,
 }
 
@@ -72,22 +71,21 @@ impl Blocks {
     pub fn add(&mut self, Range { start, mut end }: Range<u64>, has_whole_pages: bool) -> bool {
         let earlier = self.by_start.get(&start).filter(|block| block.state == State::Live).copied();
         end = end.max(earlier.map_or(0, |block| block.end));
-        let began_empty = earlier.map_or(start == end, |block| block.began_empty);
         let below = self.by_start.range(..start).next_back().filter(|(_, block)| block.end > start);
         let first = below.map_or(start, |(&first, _)| first);
         self.by_start.extract_if(first..end.max(start + 1), |_, _| true).count();
-        self.by_start.insert(start, Block { end, has_whole_pages, began_empty, state: State::Live });
+        self.by_start.insert(start, Block { end, has_whole_pages, state: State::Live });
         earlier.is_none()
     }
 
     pub fn free(&mut self, start: u64) -> Option<Range<u64>> {
         let block = self.by_start.get_mut(&start).filter(|block| block.state == State::Live)?;
         block.state = State::Freed;
-        let Block { end, began_empty, .. } = *block;
-        if began_empty {
-            self.release(start..start + 1);
-        }
-        Some(start..end)
+        Some(start..block.end)
+    }
+
+    pub fn has_freed_within(&self, addresses: Range<u64>) -> bool {
+        self.by_start.range(addresses).any(|(_, block)| block.state == State::Freed)
     }
 
     pub fn release(&mut self, addresses: Range<u64>) {
@@ -227,12 +225,13 @@ impl Checker {
         self.blocks_version.load(Ordering::Acquire)
     }
 
-    /// Reports a store that was not admitted, unless its kernel is exempt.
+    /// Reports a store that was not admitted, unless its kernel is exempt. `pieces` are all that its instruction
+    /// touches, and `address` is the first byte that it may not.
     pub fn refuse_store(
         &self,
         memory: &dyn Memory,
         launch: &Launch,
-        site: Site,
+        (site, pieces): (Site, &[Piece]),
         address: u64,
     ) -> Vec<Finding> {
         let kernel = Kernel {
@@ -242,21 +241,11 @@ impl Checker {
             code_version: self.process.code_version(),
         };
         let work = Work::new(0, 0, Default::default(), Some(kernel));
-        if let Err(refusal) = self.admit(memory, &[], address, 1, true) {
-            self.refuse(Party { work: &work, site: Some(site), action: "store" }, address, 1, &refusal);
+        let stray = pieces.iter().find(|piece| piece.holds_global(address));
+        let (address, count) = stray.map_or((address, 1), |piece| whole_of(pieces, piece));
+        if let Err(refusal) = self.admit(memory, &[], address, count, true) {
+            self.refuse(Party { work: &work, site: Some(site), action: "store" }, address, count, &refusal);
         }
         self.conclude(&work)
-    }
-}
-
-#[test]
-fn a_dropped_growable_buffer_does_not_claim_what_is_later_mapped_at_its_address() {
-    for length in [0, 8, PAGE_SIZE] {
-        let (mut blocks, page) = (Blocks::default(), PAGE_SIZE..2 * PAGE_SIZE);
-        blocks.add(page.start..page.start, false);
-        blocks.add(page.start..page.start + length, false);
-        assert_eq!(blocks.holder(page.start + 16, 4, &page, true).is_some(), length == PAGE_SIZE);
-        blocks.free(page.start);
-        assert_eq!(blocks.holder(page.start + 16, 4, &page, true), Some(page));
     }
 }

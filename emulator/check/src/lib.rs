@@ -174,6 +174,14 @@ impl Checker {
         }
     }
 
+    /// The process is giving up some addresses. Reserved ones belong to no buffer of the driver's, so this is the only
+    /// news that the freed blocks in them have gone.
+    pub fn unmapping(&self, addresses: Range<u64>) {
+        if self.blocks.read().unwrap_or_else(PoisonError::into_inner).has_freed_within(addresses.clone()) {
+            self.released(addresses);
+        }
+    }
+
     /// These are the driver's event mailboxes, which any wave may store to before it interrupts.
     pub fn mailboxes(&self, addresses: Range<u64>) {
         lock(&self.global).mailboxes = addresses;

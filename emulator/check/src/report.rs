@@ -1,5 +1,6 @@
 //! Turns mistakes into findings, and folds their repeats.
 
+use aqlrt_loader::Position;
 use aqlrt_shader::{Launch, Site};
 use foldhash::HashMap;
 
@@ -31,8 +32,23 @@ pub(crate) struct Report {
     known: HashMap<(FindingKind, Option<MemoryKind>, Instruction, Instruction), Option<usize>>,
 }
 
+/// Clang moves an OpenCL kernel's body to a function whose name has this prefix, and calls that from the kernel.
+const BODY_PREFIX: &str = "__clang_ocl_kern_imp_";
+
+/// Gives the body of an OpenCL kernel the kernel's name, and drops the frame of the kernel's call to it.
+fn without_wrapper(mut position: Position) -> Position {
+    let kernel_of = |name: &Option<String>| Some(name.as_ref()?.strip_prefix(BODY_PREFIX)?.to_owned());
+    position.frames.dedup_by(|caller, callee| {
+        kernel_of(&callee.function).is_some_and(|kernel| caller.function == Some(kernel))
+    });
+    for name in position.frames.iter_mut().map(|frame| &mut frame.function).chain([&mut position.symbol]) {
+        *name = kernel_of(name).or(name.take());
+    }
+    position
+}
+
 pub(crate) fn place(process: &dyn Process, launch: &Launch, site: Site, action: &str) -> Place {
-    let (position, entry) = (process.locate(site.pc), launch.dispatch().program.entry);
+    let (position, entry) = (process.locate(site.pc).map(without_wrapper), launch.dispatch().program.entry);
     let kernel = process.locate(entry).and_then(|position| position.symbol);
     let own = position.as_ref().and_then(|position| position.own_frame());
     let frame = |frame: &aqlrt_loader::Frame| Frame {
@@ -144,4 +160,22 @@ fn a_pattern_names_whole_kernels() {
     let kernel = "void ns::scale<float>(float*)";
     assert!(["ns::scale", "ns::scale<float>", "ns::*", "*"].iter().all(|pattern| names(pattern, kernel)));
     assert!(!["scale", "ns::scal", "", "other*"].iter().any(|pattern| names(pattern, kernel)));
+}
+
+#[test]
+fn an_opencl_kernel_is_shown_once_and_by_its_own_name() {
+    let position = |symbol: &str, frames: &[(&str, u32)]| {
+        let frame = |&(function, line): &(&str, u32)| aqlrt_loader::Frame {
+            file: "blur.cl".into(),
+            line,
+            function: Some(function.into()),
+        };
+        Position { symbol: Some(symbol.into()), offset: 8, frames: frames.iter().map(frame).collect() }
+    };
+    let body = "__clang_ocl_kern_imp_blur";
+    let inlined = position("blur", &[("pixel", 3), (body, 9), ("blur", 7)]);
+    assert_eq!(without_wrapper(inlined), position("blur", &[("pixel", 3), ("blur", 9)]));
+    assert_eq!(without_wrapper(position(body, &[(body, 9)])), position("blur", &[("blur", 9)]));
+    let called = position("all", &[(body, 9), ("__clang_ocl_kern_imp_all", 20), ("all", 19)]);
+    assert_eq!(without_wrapper(called), position("all", &[("blur", 9), ("all", 20)]));
 }

@@ -9,7 +9,7 @@ use crate::inspect::{Inspection, Shadow};
 use crate::memory::Memory;
 use crate::simd::Avx2;
 use crate::wave::{POISON, State, Wave};
-use crate::{Bus, Error, Inspector, InstructionCache, Launch, Piece, Site, Space, Turn};
+use crate::{Bus, Error, Inspector, InstructionCache, Launch, Piece, Site, Turn};
 
 /// How many instructions a wave runs before the next has its turn, so that one may spin on another.
 const TURN_INSTRUCTIONS: u64 = 2048;
@@ -114,14 +114,16 @@ impl Workgroup {
 
     /// The instruction that [`run`](Self::run) failed on. Its lane is one that touches the word at `address`, if any does.
     pub fn culprit(&self, address: Option<u64>) -> Option<Site> {
-        let touches = |piece: &&Piece| {
-            piece.space == Space::Global
-                && address.is_some_and(|address| address.wrapping_sub(piece.address) < piece.bytes.into())
-        };
+        let touches = |piece: &&Piece| address.is_some_and(|address| piece.holds_global(address));
         self.culprit.map(|site| Site {
             lane: self.pieces.iter().find(touches).map_or(site.lane, |piece| piece.lane),
             ..site
         })
+    }
+
+    /// What the instruction that [`run`](Self::run) failed on touches.
+    pub fn culprit_pieces(&self) -> &[Piece] {
+        &self.pieces
     }
 
     /// Where a wave is that has not ended, and if possible one that does not wait for the others.

@@ -115,6 +115,9 @@ impl Driver {
         change: impl FnOnce() -> Result<T, Errno>,
     ) -> Result<T, Errno> {
         self.end_sharing(address, length);
+        if unmaps {
+            self.hardware.checks.checker.unmapping(address..address.saturating_add(length));
+        }
         let affected =
             if length == 0 { Vec::new() } else { self.user_pages.lock().overlapping(address, length) };
         if affected.is_empty() {

@@ -328,7 +328,8 @@ impl Grid {
         let site = workgroup.culprit(address);
         let mut findings = self.conclude(context);
         if let Some((site, address)) = site.zip(stray_store) {
-            findings = checks.checker.refuse_store(context.pages, &self.launch, site, address);
+            let store = (site, workgroup.culprit_pieces());
+            findings = checks.checker.refuse_store(context.pages, &self.launch, store, address);
         }
         if matches!(error, Error::Vetoed { .. }) && !bus.has_veto() {
             return self.abort(context, &findings);

@@ -151,8 +151,52 @@ fn by_default_a_stray_store_fails_and_spares_the_neighbour() {
             let [before, mut out, after] = [(); 3].map(|()| keeper.upload(&[-7; 128]).unwrap());
             let outcome = unsafe { stream.launch(&store, grid, (&mut out, 1)) }.unwrap().wait();
             assert_says(outcome.clone(), &format!("{}, in work-item (127, 0, 0)", line("shifted store")));
+            assert_says(outcome.clone(), &format!("the store of 4 bytes at {:#x}", out.address() + 512));
             assert_says(outcome, "just past the end of an allocation of 512 bytes");
             assert_eq!([before, after].map(|buffer| keeper.download(&buffer).unwrap()), [[-7; 128]; 2]);
+        });
+    }
+}
+
+#[test]
+fn a_store_through_a_freed_empty_buffer_fails() {
+    on_gpu("gfx1100", |gpu, machine| {
+        let (store, mut stream) = (mistake::<(Address, i32)>(gpu, "shifted_store"), gpu.stream().unwrap());
+        let empty = stream.zeros::<i32>(0).unwrap();
+        let address = empty.address();
+        stream.synchronize().unwrap();
+        drop(empty);
+        let outcome = unsafe { stream.launch(&store, one(), (Address(address), 0)) }.unwrap().wait();
+        assert_says(outcome, "a freed allocation");
+        assert_eq!(machine.findings().len(), 1);
+    });
+}
+
+#[test]
+fn a_dropped_growable_buffer_does_not_claim_what_is_later_locked_at_its_address() {
+    const PAGE: usize = 4096;
+    for len in [0, 2, PAGE] {
+        on_gpu("gfx1100", |gpu, machine| {
+            let mut stream = gpu.stream().unwrap();
+            // Another test's thread may take the addresses first.
+            let page = std::iter::repeat_with(|| {
+                let mut buffer = gpu.growable::<u32>(1 << 20).unwrap();
+                stream.resize(&mut buffer, len).unwrap();
+                stream.synchronize().unwrap();
+                let address = buffer.address() as *mut libc::c_void;
+                drop(buffer);
+                gpu.trim().unwrap();
+                let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+                unsafe { libc::mmap(address, PAGE, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) }
+            });
+            let page = page.take(100).find(|&page| page != libc::MAP_FAILED).unwrap();
+            let kind = hsa::MemoryKind::Shared(hsa::Grain::Fine);
+            let locked = unsafe { gpu.lock_in_place(page.cast(), PAGE as u64, kind) }.unwrap().unwrap();
+            let store = mistake::<(Address, i32)>(gpu, "shifted_store");
+            unsafe { stream.launch(&store, one(), (Address(page as u64), 9)) }.unwrap().wait().unwrap();
+            assert_eq!((unsafe { *page.cast::<i32>().add(9) }, machine.findings()), (9, vec![]));
+            drop(locked);
+            unsafe { libc::munmap(page, PAGE) };
         });
     }
 }

@@ -66,6 +66,13 @@ pub struct Piece {
     pub(crate) first_byte: u8,
 }
 
+impl Piece {
+    /// Whether the byte at an address of global memory is one of its bytes.
+    pub fn holds_global(&self, address: u64) -> bool {
+        self.space == Space::Global && address.wrapping_sub(self.address) < self.bytes.into()
+    }
+}
+
 /// Where an undefined value came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
