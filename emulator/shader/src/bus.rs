@@ -47,7 +47,17 @@ pub trait Bus {
     fn observe(&self, _event: WaveEvent<'_>) -> Result<(), Veto> {
         Ok(())
     }
+
+    /// Offers a load of [`Coherence::Workgroup`](crate::Coherence::Workgroup) by the lines that it touches, all of
+    /// which are mapped: a bit for each, from the one at `first_line` on. If the observer would allow a load of any of
+    /// their bytes, it may take note and return `true`, and then gets no event.
+    fn pass_load(&self, _first_line: u64, _lines: u32) -> bool {
+        false
+    }
 }
+
+/// The shortest cache line of any GPU here. A longer one would only go stale more often.
+pub const LINE_BYTES: u64 = 64;
 
 /// A contiguous piece of GPU address space and the host memory behind it.
 #[derive(Clone, Copy, Debug)]

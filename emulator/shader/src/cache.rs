@@ -10,7 +10,10 @@ use crate::inspect::Footprint;
 use crate::lanes::Width;
 use crate::launch::Launch;
 use crate::memory::{Exception, Memory};
-use crate::operation::{Operation, Wait};
+use crate::operation::{Control, Operation, Wait};
+use crate::plan::Plan;
+use crate::simd::Simd;
+use crate::wave::Wave;
 use crate::{Access, Effect, Error};
 
 /// Bounds how far a wave can overrun its budget.
@@ -19,17 +22,37 @@ const RECENT_BLOCKS: usize = 2048;
 
 /// Instructions that run in a row; only the last can change the flow of control.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Block {
-    /// Each with its address. Those that do nothing are left out.
-    pub instructions: Vec<(u64, Instruction)>,
-    /// The number of instructions, those included.
+    /// The number of instructions.
     pub length: u64,
     /// The address after the last.
     pub end: u64,
+    plan: Plan,
+    pub ending: Ending,
+    /// Each with its address. Those that do nothing are left out.
+    pub instructions: Vec<(u64, Instruction)>,
     /// The waits, each with the position of the instruction that it comes before.
     pub waits: Vec<(usize, Wait)>,
     /// One for each instruction, once the block has been inspected.
     pub footprints: OnceLock<Vec<Footprint>>,
+}
+
+/// What a block's last instruction asks of the loop over blocks. One that asks anything takes the general path.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Ending {
+    #[default]
+    Plain,
+    Sleeps,
+    InvalidatesInstructions,
+}
+
+impl Block {
+    /// The steps for a wave in its present mode.
+    #[inline(always)]
+    pub fn plan(&self, launch: &Launch, wave: &Wave) -> &Plan {
+        self.plan.for_mode(launch, &self.instructions, wave.mode())
+    }
 }
 
 /// One GPU's decoded instructions, shared by its threads. Stale until invalidated.
@@ -73,31 +96,48 @@ impl fmt::Debug for InstructionCache {
     }
 }
 
+type Slots = [Option<(u64, Arc<Block>)>; RECENT_BLOCKS];
+
 /// One thread's direct-mapped copy of part of a cache, which it reads without locking.
 #[derive(Default)]
 pub(crate) struct RecentBlocks {
     generation: u64,
-    slots: Vec<Option<(u64, Arc<Block>)>>,
+    slots: Option<Box<Slots>>,
 }
 
+/// Finds blocks for one run of a workgroup. An invalidation by another thread reaches it at the start of the next.
 pub(crate) struct Fetcher<'a> {
-    pub shared: &'a InstructionCache,
-    pub recent: &'a mut RecentBlocks,
+    shared: &'a InstructionCache,
+    slots: &'a mut Slots,
 }
 
-impl Fetcher<'_> {
-    #[inline(always)]
-    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, pc: u64) -> Result<&Block, Error> {
-        let generation = self.shared.generation.load(Ordering::Acquire);
-        if self.recent.generation != generation {
-            *self.recent = RecentBlocks { generation, slots: vec![None; RECENT_BLOCKS] };
+impl<'a> Fetcher<'a> {
+    pub fn new(shared: &'a InstructionCache, recent: &'a mut RecentBlocks) -> Self {
+        let generation = shared.generation.load(Ordering::Acquire);
+        let slots = recent
+            .slots
+            .get_or_insert_with(|| vec![None; RECENT_BLOCKS].try_into().ok().expect("the length is right"));
+        if std::mem::replace(&mut recent.generation, generation) != generation {
+            slots.fill(None);
         }
-        let key = pc | u64::from(launch.width == Width::Wave64);
-        let slot = &mut self.recent.slots[(pc / 4) as usize % RECENT_BLOCKS];
+        Self { shared, slots }
+    }
+
+    pub fn invalidate(&mut self) {
+        self.shared.invalidate();
+        self.slots.fill(None);
+    }
+
+    /// The block at a wave's program counter.
+    #[inline(always)]
+    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, wave: &Wave) -> Result<&Block, Error> {
+        let pc = wave.pc;
+        let key = pc | u64::from(wave.width == Width::Wave64);
+        let slot = &mut self.slots[(pc / 4) as usize % RECENT_BLOCKS];
         slot.take_if(|(held, _)| *held != key);
         Ok(match slot {
             Some((_, block)) => block,
-            None => &slot.insert((key, shared_block(self.shared, launch, memory, key)?)).1,
+            None => &slot.insert((key, shared_block(self.shared, launch, memory, (key, wave.mode()))?)).1,
         })
     }
 }
@@ -108,7 +148,7 @@ fn shared_block(
     cache: &InstructionCache,
     launch: &Launch,
     memory: &mut Memory,
-    key: u64,
+    (key, mode): (u64, u32),
 ) -> Result<Arc<Block>, Error> {
     let mut blocks = cache.lock();
     if let Some(block) = blocks.get(&key) {
@@ -131,6 +171,12 @@ fn shared_block(
             _ => block.instructions.push((pc, instruction)),
         }
     }
+    block.ending = match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
+        Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => Ending::Sleeps,
+        Some(Operation::Control(Control::InvalidateInstructions)) => Ending::InvalidatesInstructions,
+        _ => Ending::Plain,
+    };
+    block.plan = Plan::new(launch, &block.instructions, mode, Simd::detect());
     Ok(blocks.entry(key).or_insert(block.into()).clone())
 }
 

@@ -30,7 +30,7 @@ impl Width {
 
 /// One vector register. A wave32 uses the first half.
 #[derive(Clone, Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(crate) struct Register(pub [u32; 64]);
 
 impl Register {
@@ -74,7 +74,7 @@ impl Register {
 pub(crate) struct RegisterFile(Box<[Register; Self::LENGTH]>);
 
 impl RegisterFile {
-    pub const LENGTH: usize = 560;
+    pub const LENGTH: usize = 568;
 
     pub fn filled(word: u32) -> Self {
         Self(vec![Register([word; 64]); Self::LENGTH].try_into().expect("the length is right"))

@@ -12,6 +12,7 @@ const MAX_GROUP_SIZE: u64 = 1024;
 const MAX_LDS_BYTES: u32 = 160 << 10;
 /// LDS is allocated, and range-checked, in units of this size.
 const LDS_GRANULE: u32 = 512;
+const MAX_USER_SCALARS: usize = 32;
 /// Firmware that preloads arguments skips the prologue that would load them.
 const PRELOAD_PROLOGUE_BYTES: u64 = 256;
 
@@ -47,7 +48,8 @@ impl Launch {
         if isa.unified_registers {
             launch.preload_arguments(bus)?;
         }
-        launch.user_scalars.resize(bits(program.rsrc2, 1, 5) as usize, POISON);
+        launch.user_scalars.truncate(bits(program.rsrc2, 1, 5) as usize);
+        launch.user_scalars.resize(MAX_USER_SCALARS, POISON);
         Ok(launch)
     }
 
@@ -134,8 +136,15 @@ impl Launch {
         Ok(())
     }
 
-    /// Makes `wave` the one numbered `index` in group `id`.
-    pub(crate) fn start_wave(&self, wave: &mut Wave, id: [u32; 3], index: u32, scratch_slot: u32) {
+    /// Makes `wave` the one numbered `index` in group `id`, which has `size`.
+    #[inline(always)]
+    pub(crate) fn start_wave(
+        &self,
+        wave: &mut Wave,
+        (id, size): ([u32; 3], [u32; 3]),
+        index: u32,
+        scratch_slot: u32,
+    ) {
         let Dispatch { scratch, program, .. } = self.dispatch;
         let scratch_offset = u64::from(scratch_slot) * u64::from(scratch.wave_bytes);
         let start = scratch.address.wrapping_add(scratch_offset);
@@ -153,16 +162,26 @@ impl Launch {
 
         wave.scalars[..scalar::DISCARD.into()].fill(POISON);
         wave.scalars[scalar::TTMP.into()..][..16].fill(0);
-        wave.scalars[..self.user_scalars.len()].copy_from_slice(&self.user_scalars);
-        self.set_system_scalars(wave, id, index, scratch_offset as u32);
+        wave.scalars[..MAX_USER_SCALARS].copy_from_slice(&self.user_scalars);
+        self.set_system_scalars(wave, (id, size), index, scratch_offset as u32);
         self.set_apertures(wave);
-        self.set_vectors(wave, self.size_of(id), index);
+        match self.width {
+            Width::Wave32 => self.set_vectors::<32>(wave, size, index),
+            Width::Wave64 => self.set_vectors::<64>(wave, size, index),
+        }
     }
 
-    fn set_system_scalars(&self, wave: &mut Wave, id: [u32; 3], index: u32, scratch_offset: u32) {
+    #[inline(always)]
+    fn set_system_scalars(
+        &self,
+        wave: &mut Wave,
+        (id, size): ([u32; 3], [u32; 3]),
+        index: u32,
+        scratch_offset: u32,
+    ) {
         let rsrc2 = self.dispatch.program.rsrc2;
         let ids_in_ttmps = self.isa.family == Family::Gfx12;
-        let group_info = u32::from(index == 0) << 31 | index << 20 | self.waves_in(self.size_of(id));
+        let group_info = u32::from(index == 0) << 31 | index << 20 | self.waves_in(size);
         let offered = [
             (bit(rsrc2, 7) && !ids_in_ttmps, id[0]),
             (bit(rsrc2, 8) && !ids_in_ttmps, id[1]),
@@ -170,9 +189,12 @@ impl Launch {
             (bit(rsrc2, 10), group_info),
             (bit(rsrc2, 0) && !self.isa.architected_scratch, scratch_offset),
         ];
-        let requested = offered.into_iter().filter(|&(wanted, _)| wanted);
-        for (register, (_, value)) in wave.scalars[self.user_scalars.len()..].iter_mut().zip(requested) {
-            *register = value;
+        let mut next = bits(rsrc2, 1, 5) as u8;
+        for (wanted, value) in offered {
+            if wanted {
+                wave.set(next, value.into(), false);
+                next += 1;
+            }
         }
         if ids_in_ttmps {
             wave.set(scalar::TTMP + 7, (id[2] << 16 | id[1] & 0xffff).into(), false);
@@ -184,6 +206,7 @@ impl Launch {
         }
     }
 
+    #[inline(always)]
     fn set_apertures(&self, wave: &mut Wave) {
         let [lds, scratch] =
             [self.dispatch.lds_aperture, self.dispatch.scratch_aperture].map(Option::unwrap_or_default);
@@ -196,8 +219,9 @@ impl Launch {
         wave.hardware[hardware::SH_MEM_BASES] = (lds >> 48 << 16 | scratch >> 48) as u32;
     }
 
-    fn set_vectors(&self, wave: &mut Wave, size: [u32; 3], index: u32) {
-        let (program, lanes) = (self.dispatch.program, self.width.lanes() as u32);
+    #[inline(always)]
+    fn set_vectors<const LANES: usize>(&self, wave: &mut Wave, size: [u32; 3], index: u32) {
+        let (program, lanes) = (self.dispatch.program, LANES as u32);
         let granule = if self.width == Width::Wave32 || self.isa.unified_registers { 8 } else { 4 };
         let allocated = (bits(program.rsrc1, 0, 6) + 1) * granule;
         // A unified file has the accumulation registers after the ordinary ones.
@@ -208,7 +232,7 @@ impl Launch {
         };
         for (first, count) in [(0, ordinary), (vector::ACCUMULATORS, allocated - ordinary)] {
             for register in &mut wave.vectors[first.into()..][..count.min(256) as usize] {
-                register.update(self.width, |_, _| POISON);
+                register.0[..LANES].fill(POISON);
             }
         }
 
@@ -216,21 +240,39 @@ impl Launch {
         let active = (size.iter().product::<u32>() - first).min(lanes);
         wave.set(scalar::EXEC, u64::MAX >> (64 - active), true);
         let axes = (bits(program.rsrc2, 11, 2) as usize).min(2) + 1;
-        let mut ids = [Register::ZERO, Register::ZERO, Register::ZERO];
-        let [mut x, mut y, mut z] = [first % size[0], first / size[0] % size[1], first / size[0] / size[1]];
-        for lane in 0..active as usize {
-            (ids[0].0[lane], ids[1].0[lane], ids[2].0[lane]) = (x, y, z);
-            x += 1;
-            if x == size[0] {
-                (x, y, z) = if y + 1 == size[1] { (0, 0, z + 1) } else { (0, y + 1, z) };
+        if wave.ids_are_for != (size, first, active) {
+            wave.ids_are_for = (size, first, active);
+            work_out_ids(wave, size, first, active);
+        }
+        let id = |wave: &Wave, axis: usize, lane: usize| {
+            wave.vector(vector::WORK_ITEM_IDS).0[lane] >> (10 * axis) & 0x3ff
+        };
+        if self.isa.packed_work_item_ids {
+            let wanted = u32::MAX >> (32 - 10 * axes);
+            for lane in 0..LANES {
+                wave.vectors[0].0[lane] = wave.vector(vector::WORK_ITEM_IDS).0[lane] & wanted;
+            }
+        } else {
+            for axis in 0..axes {
+                for lane in 0..LANES {
+                    wave.vectors[axis].0[lane] = id(wave, axis, lane);
+                }
             }
         }
-        for (axis, id) in ids.iter().enumerate().take(axes) {
-            if self.isa.packed_work_item_ids && axis > 0 {
-                wave.vectors[0].update(self.width, |lane, packed| packed | id.0[lane] << (10 * axis));
-            } else {
-                wave.vectors[axis].update(self.width, |lane, _| id.0[lane]);
-            }
+    }
+}
+
+/// Sets [`vector::WORK_ITEM_IDS`] for a wave of so many `active` lanes, from work-item `first` of its workgroup on.
+#[inline(never)]
+fn work_out_ids(wave: &mut Wave, size: [u32; 3], first: u32, active: u32) {
+    let ids = wave.vector_mut(vector::WORK_ITEM_IDS);
+    *ids = Register::ZERO;
+    let [mut x, mut y, mut z] = [first % size[0], first / size[0] % size[1], first / size[0] / size[1]];
+    for id in &mut ids.0[..active as usize] {
+        *id = x | y << 10 | z << 20;
+        x += 1;
+        if x == size[0] {
+            (x, y, z) = if y + 1 == size[1] { (0, 0, z + 1) } else { (0, y + 1, z) };
         }
     }
 }

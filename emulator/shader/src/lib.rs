@@ -5,7 +5,8 @@
 //! GPU's [`InstructionCache`].
 //!
 //! Inside, `decode` turns machine code into the family-neutral forms of `operation`, `alu` says what each
-//! computes, and `execute` applies them to a `wave`. With an [`Inspector`], `inspect` does that one instruction at a time.
+//! computes, and `execute` applies them to a `wave`. That general path is slow, so `plan` turns each block of instructions
+//! into `step`s, which do the common cases directly. With an [`Inspector`], `inspect` runs one instruction at a time.
 
 mod alu;
 mod bus;
@@ -20,14 +21,18 @@ mod isa;
 mod lanes;
 mod launch;
 mod memory;
+mod modifier;
 mod operation;
+mod plan;
 mod simd;
+mod slot;
+mod step;
 mod texture;
 mod trap;
 mod wave;
 mod workgroup;
 
-pub use bus::{Access, Backing, Bus, GridStep, Span};
+pub use bus::{Access, Backing, Bus, GridStep, LINE_BYTES, Span};
 pub use cache::InstructionCache;
 pub use decode::{Decoded, decode};
 pub use dispatch::{Dispatch, Program, Scratch, TrapHandler};

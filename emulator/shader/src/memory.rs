@@ -1,9 +1,10 @@
 //! GPU memory, reached only through atomic operations on the bus's 64-bit words.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use crate::{Access, Backing, Bus, Coherence, Effect, Span, Veto, WaveEvent};
+use crate::{Access, Backing, Bus, Coherence, Effect, LINE_BYTES, Span, Veto, WaveEvent};
 
 /// Why an instruction could not complete.
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +27,14 @@ pub(crate) enum Exception {
 }
 
 const NO_SPAN: Span = Span { address: 0, words: &[], writable: false, executable: false };
+const PASSED_LINES: usize = 8;
 /// No word has this address.
 const NO_WORD: u64 = 1;
+
+/// Addresses have 48 bits and are sign-extended.
+pub(crate) fn is_canonical(address: u64) -> bool {
+    matches!(address as i64 >> 47, 0 | -1)
+}
 
 /// One thread's access to GPU memory.
 ///
@@ -36,15 +43,31 @@ const NO_WORD: u64 = 1;
 pub(crate) struct Memory<'a> {
     pub bus: &'a dyn Bus,
     pub is_observed: bool,
-    /// The most recently used first.
+    /// The span that a lane last used.
+    current: Span<'a>,
     spans: [Span<'a>; 8],
+    /// How many have been put there. A new one replaces the oldest.
+    translations: usize,
     /// The address and value of the word that this instruction last read.
     read: (u64, u64),
+    /// By their addresses, some lines that the observer has passed since it last heard of anything else.
+    passed: [Option<PassedLine<'a>>; PASSED_LINES],
+    /// A bit for each of those that still counts.
+    still_passed: Cell<u8>,
     pending: Option<Store<'a>>,
     /// What the bus last said of the memory that zeroes were stored to.
-    backing: Backing,
+    untouched: Range<u64>,
+    present: Range<u64>,
     /// Whether this instruction has left out its store of zeroes.
     has_skipped: bool,
+}
+
+#[derive(Clone, Copy)]
+struct PassedLine<'a> {
+    address: u64,
+    words: &'a [AtomicU64; 8],
+    /// What they held just before.
+    values: [u64; 8],
 }
 
 struct Store<'a> {
@@ -59,16 +82,46 @@ impl<'a> Memory<'a> {
         Self {
             bus,
             is_observed: bus.is_observed(),
+            current: NO_SPAN,
             spans: [NO_SPAN; 8],
+            translations: 0,
             read: (NO_WORD, 0),
+            passed: [None; PASSED_LINES],
+            still_passed: Cell::new(0),
             pending: None,
-            backing: Backing::Present(0..0),
+            untouched: 0..0,
+            present: 0..0,
             has_skipped: false,
         }
     }
 
     pub fn announce(&self, event: WaveEvent<'_>) -> Result<(), Exception> {
+        self.still_passed.set(0);
         if self.is_observed { self.bus.observe(event).map_err(|Veto| Exception::Vetoed) } else { Ok(()) }
+    }
+
+    /// The line at an address, and what the observer has allowed plain loads to find in it. A load that finds just
+    /// that might as well have come at that time, so it needs no announcement.
+    #[inline(always)]
+    pub fn passed_line(&mut self, address: u64) -> Option<(&'a [AtomicU64; 8], &[u64; 8])> {
+        let index = (address / LINE_BYTES) as usize % PASSED_LINES;
+        let is_known = self.passed[index].as_ref().is_some_and(|line| line.address == address);
+        if !(is_known && self.still_passed.get() >> index & 1 != 0 || self.pass_line(address, index)) {
+            return None;
+        }
+        self.passed[index].as_ref().map(|line| (line.words, &line.values))
+    }
+
+    #[inline(never)]
+    fn pass_line(&mut self, address: u64, index: usize) -> bool {
+        let Some(words) = self.words(address, 8, Access::Read).and_then(<[_]>::first_chunk::<8>) else {
+            return false;
+        };
+        let line = self.passed[index].insert(PassedLine { address, words, values: [0; 8] });
+        line.values.iter_mut().zip(words).for_each(|(value, word)| *value = word.load(Ordering::Acquire));
+        let passes = !self.is_observed || self.bus.pass_load(address, 1);
+        self.still_passed.update(|lines| lines & !(1 << index) | u8::from(passes) << index);
+        passes
     }
 
     /// Announces a read that the hardware makes for a wave, and not an instruction.
@@ -90,7 +143,7 @@ impl<'a> Memory<'a> {
 
     #[inline(always)]
     fn word(&mut self, address: u64, access: Access) -> Result<&'a AtomicU64, Exception> {
-        match Self::within(&self.spans[0], address, access) {
+        match Self::within(&self.current, address, access) {
             Some(word) => Ok(word),
             None => self.translate(address, access),
         }
@@ -98,30 +151,39 @@ impl<'a> Memory<'a> {
 
     #[inline(never)]
     fn translate(&mut self, address: u64, access: Access) -> Result<&'a AtomicU64, Exception> {
-        let known = self.spans.iter().position(|span| Self::within(span, address, Access::Read).is_some());
-        let last = self.spans.len() - 1;
-        if known.is_none() {
-            // Addresses have 48 bits and are sign-extended.
-            if !matches!(address as i64 >> 47, 0 | -1) {
-                return Err(Exception::MemoryViolation);
-            }
-            let unmapped = Exception::PageFault { address, access, mapped: false };
-            self.spans[last] = self.bus.translate(address).ok_or(unmapped)?;
+        if !is_canonical(address) {
+            return Err(Exception::MemoryViolation);
         }
-        self.spans[..=known.unwrap_or(last)].rotate_right(1);
-        Self::within(&self.spans[0], address, access).ok_or(Exception::PageFault {
+        self.current = *self.span(address).ok_or(Exception::PageFault { address, access, mapped: false })?;
+        Self::within(&self.current, address, access).ok_or(Exception::PageFault {
             address,
             access,
             mapped: true,
         })
     }
 
+    #[inline(always)]
+    fn span(&mut self, address: u64) -> Option<&Span<'a>> {
+        let known = self.spans.iter().position(|span| Self::within(span, address, Access::Read).is_some());
+        let index = known.or_else(|| self.add_span(address))?;
+        Some(&self.spans[index])
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_span(&mut self, address: u64) -> Option<usize> {
+        let index = self.translations % self.spans.len();
+        self.spans[index] = is_canonical(address).then(|| self.bus.translate(address))??;
+        self.translations += 1;
+        Some(index)
+    }
+
     /// The `count` words from `address`, if they are aligned, in one mapping and open to `access`.
     #[inline(always)]
     pub fn words(&mut self, address: u64, count: usize, access: Access) -> Option<&'a [AtomicU64]> {
-        self.word(address, access).ok().filter(|_| address.is_multiple_of(8))?;
-        let Span { address: start, words, .. } = self.spans[0];
-        words[((address - start) / 8) as usize..].get(..count)
+        let span = self.span(address)?;
+        Self::within(span, address, access).filter(|_| address.is_multiple_of(8))?;
+        span.words[(address.wrapping_sub(span.address) / 8) as usize..].get(..count)
     }
 
     /// Says whether a store of zeroes to `bytes` is left out, because nothing has touched them yet.
@@ -129,12 +191,20 @@ impl<'a> Memory<'a> {
     /// The store counts as made at the moment when the bus said so. That answer is kept only while this thread does
     /// nothing else with memory and meets no global barrier: until then it cannot have learnt of a later store by another, nor made one itself.
     pub fn skips_zeroes(&mut self, bytes: Range<u64>) -> bool {
-        let (Backing::Untouched(known) | Backing::Present(known)) = &self.backing;
-        if !known.contains(&bytes.start) {
-            self.backing = self.bus.backing(bytes.start);
+        if !self.untouched.contains(&bytes.start) && !self.present.contains(&bytes.start) {
+            (self.untouched, self.present) = match self.bus.backing(bytes.start) {
+                Backing::Untouched(known) => (known, 0..0),
+                Backing::Present(known) => (0..0, known),
+            };
         }
-        self.has_skipped = matches!(&self.backing, Backing::Untouched(known) if bytes.end <= known.end);
+        self.has_skipped = bytes.end <= self.untouched.end;
         self.has_skipped
+    }
+
+    /// Ends an instruction that did not go through [`load`](Self::load) or [`store`](Self::store).
+    #[inline(always)]
+    pub fn forget_untouched(&mut self) {
+        self.untouched.end = 0;
     }
 
     /// The instruction word at `address`.
@@ -208,9 +278,7 @@ impl<'a> Memory<'a> {
         if std::mem::take(&mut self.has_skipped) {
             return;
         }
-        if let Backing::Untouched(known) = &mut self.backing {
-            *known = 0..0;
-        }
+        self.forget_untouched();
         if publishes {
             fence(Ordering::SeqCst);
         }

@@ -191,21 +191,6 @@ pub(crate) struct VectorOp {
     pub clamp: bool,
     pub shuffle: Option<Dpp>,
     pub relative: Option<Relative>,
-    /// `None` if the operation has modifiers other than `abs` and `neg`.
-    pub shortcut: Option<Shortcut>,
-}
-
-/// What is worked out in advance for the commonest vector operations.
-#[derive(Clone, Copy)]
-pub(crate) struct Shortcut {
-    /// It applies when these bits of `MODE` have this value: no flushing, rounding or indexing.
-    pub mode: (u32, u32),
-    /// The register that the function reads each source from.
-    pub sources: [u16; 3],
-    /// A bit for each source that must first be copied there: a scalar, or one with a modifier.
-    pub copied: u8,
-    /// The destination, if the function can write it itself when all lanes are active.
-    pub destination: Option<u16>,
 }
 
 /// Data-parallel primitives: each lane reads one source from another lane.

@@ -18,6 +18,12 @@ pub(crate) mod scalar {
     pub const APERTURES: u8 = 162;
     /// Takes writes to the null register.
     pub const DISCARD: u8 = 224;
+    /// A pair that holds a value from one step of an instruction to another.
+    pub const HELD: u8 = 244;
+    /// The lanes that a DPP source leaves to be written.
+    pub const SHUFFLED_EXEC: u8 = 246;
+    /// Always 0.
+    pub const ZERO: u8 = 248;
 }
 
 /// Indices into [`Wave::vectors`].
@@ -31,6 +37,10 @@ pub(crate) mod vector {
     pub const LANE_OFFSET: u16 = 554;
     /// The 64-bit mask of the lanes below each lane.
     pub const LANES_BELOW: u16 = LANE_OFFSET + 1;
+    /// Always 0, as is the next.
+    pub const ZERO: u16 = 557;
+    /// Ten bits for each axis. They are kept for the next workgroup, which mostly has the same size.
+    pub const WORK_ITEM_IDS: u16 = 559;
 }
 
 /// Indices into [`Wave::hardware`]: the numbers of `s_getreg_b32`.
@@ -70,13 +80,14 @@ pub(crate) enum State {
 }
 
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Wave {
     pub scalars: [u32; 256],
-    pub vectors: RegisterFile,
     pub hardware: [u32; 64],
-    pub scc: bool,
+    pub vectors: RegisterFile,
     /// The address of the next instruction.
     pub pc: u64,
+    pub scc: bool,
     pub width: Width,
     pub state: State,
     /// Whether a trap handler is running, during which the halt bit has no effect.
@@ -90,6 +101,8 @@ pub(crate) struct Wave {
     /// Its workgroup's id, and its own number there.
     pub group: [u32; 3],
     pub number: u8,
+    /// The workgroup's size, the first work-item and the count that [`vector::WORK_ITEM_IDS`] was worked out for.
+    pub ids_are_for: ([u32; 3], u32, u32),
 }
 
 impl Wave {
@@ -99,8 +112,11 @@ impl Wave {
         constants[0].update(Width::Wave64, |lane, _| 4 * lane as u32);
         constants[1].update(Width::Wave64, |lane, _| !(u64::MAX << lane) as u32);
         constants[2].update(Width::Wave64, |lane, _| (!(u64::MAX << lane) >> 32) as u32);
+        vectors.pair_mut(vector::ZERO).fill(Register::ZERO);
+        let mut scalars = [POISON; 256];
+        scalars[usize::from(scalar::ZERO)] = 0;
         Self {
-            scalars: [POISON; 256],
+            scalars,
             vectors,
             hardware: [0; 64],
             scc: false,
@@ -113,6 +129,7 @@ impl Wave {
             scratch: 0..0,
             group: [0; 3],
             number: 0,
+            ids_are_for: Default::default(),
         }
     }
 
@@ -135,6 +152,11 @@ impl Wave {
     #[inline(always)]
     pub fn pair(&self, index: u8) -> u64 {
         join(self.scalar(index), self.scalar(index.wrapping_add(1)))
+    }
+
+    #[inline(always)]
+    pub fn scalar_mut(&mut self, index: u8) -> &mut u32 {
+        &mut self.scalars[usize::from(index)]
     }
 
     /// Writes one scalar register, or two if `wide`.
@@ -202,5 +224,42 @@ impl Wave {
     #[inline(always)]
     pub fn vector_mut(&mut self, index: u16) -> &mut Register {
         &mut self.vectors[usize::from(index)]
+    }
+}
+
+/// A word of a scalar register or of a constant, in a form that is read with no branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed)]
+pub(crate) struct Uniform {
+    constant: u32,
+    pub register: u8,
+}
+
+impl Uniform {
+    pub const ZERO: Self = Self { constant: 0, register: scalar::ZERO };
+
+    pub fn scalar(register: u8) -> Self {
+        Self { constant: 0, register }
+    }
+
+    /// The low and the high word of an operand, as [`Wave::uniform`] reads it.
+    pub fn words_of(operand: Operand, wide: bool) -> Option<[Self; 2]> {
+        match operand {
+            Operand::Scalar(index) if wide => Some([index, index.wrapping_add(1)].map(Self::scalar)),
+            Operand::Scalar(index) => Some([Self::scalar(index), Self::ZERO]),
+            Operand::Constant(value) => {
+                Some([value as u32, (value >> 32) as u32].map(|constant| Self { constant, ..Self::ZERO }))
+            }
+            Operand::Vector(_) | Operand::Condition(_) => None,
+        }
+    }
+
+    pub fn of(operand: Operand) -> Option<Self> {
+        Self::words_of(operand, false).map(|[low, _]| low)
+    }
+
+    #[inline(always)]
+    pub fn read(&self, wave: &Wave) -> u32 {
+        wave.scalar(self.register) | self.constant
     }
 }

@@ -7,7 +7,8 @@ use crate::cache::{Fetcher, RecentBlocks};
 use crate::execute::{Machine, TurnEnd};
 use crate::inspect::{Inspection, Shadow};
 use crate::memory::Memory;
-use crate::simd::Avx2;
+use crate::plan::Staging;
+use crate::simd::{Simd, widest};
 use crate::wave::{POISON, State, Wave};
 use crate::{Bus, Error, Inspector, InstructionCache, Launch, Piece, Site, Turn};
 
@@ -35,6 +36,7 @@ pub struct Workgroup {
     next: usize,
     lds: Vec<u32>,
     ranges: Vec<Range<u64>>,
+    staging: AlignedStaging,
     pieces: Vec<Piece>,
     culprit: Option<Site>,
     /// One for each wave, once it is inspected.
@@ -43,19 +45,35 @@ pub struct Workgroup {
     executed: u64,
 }
 
+#[repr(align(64))]
+struct AlignedStaging(Staging);
+
+impl Default for AlignedStaging {
+    fn default() -> Self {
+        Self(bytemuck::Zeroable::zeroed())
+    }
+}
+
 impl Workgroup {
     /// Sets up group `id` of `launch`. Its waves use the scratch slots from `first_scratch_slot` on.
     pub fn start(&mut self, launch: &Launch, id: [u32; 3], first_scratch_slot: u32) {
-        let count = launch.waves_in(launch.size_of(id));
+        let size = launch.size_of(id);
+        let count = launch.waves_in(size);
         (self.wave_count, self.next, self.executed) = (count as usize, 0, 0);
         if self.waves.len() < self.wave_count {
             self.waves.resize_with(self.wave_count, Wave::new);
         }
-        for (index, wave) in (0..count).zip(&mut self.waves) {
-            launch.start_wave(wave, id, index, first_scratch_slot.wrapping_add(index));
-        }
-        self.lds.clear();
         self.lds.resize(launch.lds_words(), POISON);
+        widest(
+            Simd::detect(),
+            #[inline(always)]
+            || {
+                for (index, wave) in (0..count).zip(&mut self.waves) {
+                    launch.start_wave(wave, (id, size), index, first_scratch_slot.wrapping_add(index));
+                }
+                self.lds.fill(POISON);
+            },
+        );
     }
 
     /// Runs for about `budget` wave-instructions at most. `launch` is the one given to `start`.
@@ -88,12 +106,13 @@ impl Workgroup {
             memory: Memory::new(bus),
             lds: &mut self.lds,
             ranges: &mut self.ranges,
+            staging: &mut self.staging.0,
             pieces: &mut self.pieces,
             culprit: None,
-            simd: Avx2::detect(),
+            simd: Simd::detect(),
             executed: self.executed,
         };
-        let mut fetcher = Fetcher { shared: cache, recent: &mut self.recent };
+        let mut fetcher = Fetcher::new(cache, &mut self.recent);
         let waves = &mut self.waves[..self.wave_count];
         let limit = self.executed.saturating_add(budget);
         let progress =
@@ -191,7 +210,7 @@ fn take_turns(
                 let turn_limit = limit.min(machine.executed + TURN_INSTRUCTIONS);
                 all_slept &= run(machine, waves, *next, turn_limit)? == TurnEnd::Slept;
             }
-            *next = (*next + 1) % waves.len();
+            *next = if *next + 1 < waves.len() { *next + 1 } else { 0 };
         }
         if all_slept {
             return Ok(Progress::Paused);

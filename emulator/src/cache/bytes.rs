@@ -1,9 +1,9 @@
 //! The bytes of one line, and masks that have a bit for each.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The shortest line of any GPU here. A longer one would only go stale more often.
-pub(super) const LINE_BYTES: u64 = 64;
+use aqlrt_shader::LINE_BYTES;
 
 /// The memory behind a line.
 pub(super) type Backing = [AtomicU64; 8];
@@ -31,6 +31,14 @@ fn bits_in_word(mask: u64, index: usize) -> u64 {
     BITS[usize::from((mask >> (8 * index)) as u8)]
 }
 
+/// Asks the host to bring a line near, if there is one at that address.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(super) fn prefetch(line: *const Backing) {
+    // SAFETY: every x86-64 processor has the instruction, which accepts any address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
+}
+
 /// The positions of the bits that are set.
 #[inline(always)]
 pub(super) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
@@ -48,10 +56,10 @@ impl Contents {
         Self([word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)])
     }
 
-    /// Whether memory has exactly these bytes.
+    /// Is 0 if memory has exactly these bytes.
     #[inline(always)]
-    pub fn is_in(&self, memory: &Backing) -> bool {
-        (0..8).fold(0, |bits, index| bits | self.0[index] ^ memory[index].load(Ordering::Relaxed)) == 0
+    pub fn differing_bits(&self, memory: &Backing) -> u64 {
+        (0..8).fold(0, |bits, index| bits | self.0[index] ^ memory[index].load(Ordering::Relaxed))
     }
 
     /// Those bytes of `mask` in which the two differ.

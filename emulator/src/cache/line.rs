@@ -4,13 +4,14 @@ use aqlrt_shader::Coherence;
 
 use super::bytes::{Backing, Contents};
 use super::conflict::{Conflict, Hazard};
+use super::frame::Held;
 use crate::memory::MemoryType;
 use crate::observer::Actor;
 
 pub(super) type Verdict = Result<(), Box<Conflict>>;
 
 /// How many fences of each kind a GPU has had. A line takes their effects when it is next used.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct FenceCounts {
     pub near_invalidations: u64,
     pub l2_invalidations: u64,
@@ -46,14 +47,15 @@ pub(super) struct Line {
     dirty: u64,
     /// The held bytes that a copy engine or a peer has written, and the last that did.
     written_outside: (u64, Option<Actor>),
-    /// The last kernel that stored here, or else the one that brought the line in.
+    /// The last kernel that stored here, if any has.
     writer: Actor,
     /// What a card's memory would hold in the `dirty` bytes.
     beneath: Contents,
 }
 
 impl Line {
-    pub fn new(actor: Actor, fences: FenceCounts) -> Self {
+    /// It holds nothing, so the fences so far will have no effect on it.
+    pub fn new(actor: Actor) -> Self {
         Self {
             cached: Contents::default(),
             beneath: Contents::default(),
@@ -66,7 +68,7 @@ impl Line {
             writer: actor,
             is_near: false,
             is_withheld: false,
-            fences,
+            fences: FenceCounts::default(),
         }
     }
 
@@ -92,8 +94,23 @@ impl Line {
     /// The line's bytes, if every cache holds them all and no store to them is still to be seen or released.
     #[inline(always)]
     pub fn held_everywhere(&self) -> Option<&Contents> {
-        let is_quiet = self.in_flight | self.overtaken | self.unreleased == 0;
+        let is_quiet = self.in_flight | self.overtaken | self.unreleased | self.written_outside.0 == 0;
         (self.is_near && self.held == u64::MAX && is_quiet).then_some(&self.cached)
+    }
+
+    /// Takes the effects of the loads that only the frame has heard of.
+    #[inline(always)]
+    pub fn take_over(&mut self, Held { contents, is_near, near_invalidations, l2_invalidations }: Held) {
+        (self.held, self.cached, self.is_near) = (u64::MAX, contents, is_near);
+        self.fences = FenceCounts { near_invalidations, l2_invalidations, ..self.fences };
+    }
+
+    /// A cache above L2 has taken the line.
+    pub fn bring_near(&mut self, fences: &FenceCounts) {
+        if self.fences.near_invalidations != fences.near_invalidations {
+            (self.fences.near_invalidations, self.overtaken) = (fences.near_invalidations, 0);
+        }
+        self.is_near = true;
     }
 
     #[inline(always)]
@@ -110,7 +127,7 @@ impl Line {
         if !uses_near && !is_in_l2 {
             return Ok(());
         }
-        if settled & self.held != 0 && !self.cached.is_in(memory) {
+        if settled & self.held != 0 && self.cached.differing_bits(memory) != 0 {
             let changed = self.cached.differences(&Contents::of(memory), settled & self.held);
             Conflict::check(changed & self.dirty, || Hazard::Overwritten {
                 writer: None,

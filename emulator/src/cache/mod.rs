@@ -7,9 +7,10 @@
 
 mod bytes;
 mod conflict;
+mod frame;
 mod line;
 mod page;
-mod recent;
+mod reader;
 mod sets;
 
 use std::sync::OnceLock;
@@ -19,7 +20,7 @@ use kfd_sys::PAGE_SIZE;
 
 use self::line::Request;
 use self::page::Portion;
-pub(crate) use self::recent::RecentLines;
+pub(crate) use self::reader::Reader;
 use self::sets::GpuCache;
 use crate::hardware::{Device, Stop};
 use crate::observer::{Activity, MemoryAccess};
@@ -37,10 +38,21 @@ impl Caches {
         Self((0..gpus).map(|_| OnceLock::new()).collect())
     }
 
+    fn of(&self, gpu: usize) -> &GpuCache {
+        self.0[gpu].get_or_init(GpuCache::new)
+    }
+
+    /// Whether any GPU but one may have dirty lines in a set.
+    #[inline(always)]
+    fn may_be_dirty_beside(&self, gpu: usize, set: usize) -> bool {
+        let mut others = self.0.iter().enumerate().filter(|&(other, _)| other != gpu);
+        self.0.len() > 1 && others.any(|(_, cache)| cache.get().is_some_and(|cache| cache.may_be_dirty(set)))
+    }
+
     /// Splits an access by page.
     #[inline(always)]
     pub fn access(&self, device: &Device, access: &MemoryAccess<'_>) -> Result<(), Stop> {
-        let MemoryAccess { actor, effect, coherence, mapping, mut ranges, recent } = *access;
+        let MemoryAccess { actor, effect, coherence, mapping, mut ranges } = *access;
         let request =
             Request { actor, coherence: widened(device, coherence), memory_type: mapping.memory_type };
         while let [first, rest @ ..] = ranges {
@@ -50,7 +62,7 @@ impl Caches {
                 rest.iter().take_while(|range| address <= range.start && range.end <= end).count();
             let mut in_page = &ranges[..=alongside];
             loop {
-                self.access_page(&Portion { mapping, address, ranges: in_page }, effect, &request, recent)?;
+                self.access_page(&Portion { mapping, address, ranges: in_page }, effect, &request)?;
                 (address, in_page) = (address + PAGE_SIZE, &ranges[..1]);
                 if address >= first.end {
                     break;
@@ -62,13 +74,7 @@ impl Caches {
     }
 
     #[inline(always)]
-    fn access_page(
-        &self,
-        portion: &Portion<'_>,
-        effect: Effect,
-        request: &Request,
-        recent: Option<&RecentLines>,
-    ) -> Result<(), Stop> {
+    fn access_page(&self, portion: &Portion<'_>, effect: Effect, request: &Request) -> Result<(), Stop> {
         // A copy engine counts as outside even its own GPU's caches.
         let own = request.actor.packet.map(|_| request.actor.gpu as usize);
         for (gpu, cache) in self.0.iter().enumerate() {
@@ -78,9 +84,9 @@ impl Caches {
                 cache.access_outside(portion, effect, request.actor)?;
             }
         }
-        match own.map(|gpu| self.0[gpu].get_or_init(GpuCache::new)) {
+        match own.map(|gpu| self.of(gpu)) {
             Some(cache) if matches!(effect, Effect::Fetch) => cache.fetch(portion),
-            Some(cache) => cache.access(portion, effect, request, recent),
+            Some(cache) => cache.access(portion, effect, request),
             None => Ok(()),
         }
     }

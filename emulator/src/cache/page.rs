@@ -3,18 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use aqlrt_shader::Effect;
+use aqlrt_shader::{Effect, LINE_BYTES};
 use kfd_sys::PAGE_SIZE;
 use kfd_sys::ioctl::AllocFlags;
 
-use super::bytes::{Backing, LINE_BYTES, byte_mask, ones};
+use super::bytes::{Backing, byte_mask, ones};
+use super::frame::{Frame, LINES, PageBacking};
 use super::line::{FenceCounts, Line, Request, Verdict};
-use super::recent::{RecentLines, Version};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, Mapping, PageId};
 use crate::observer::Actor;
 
-const LINES: usize = (PAGE_SIZE / LINE_BYTES) as usize;
 const ABSENT: u8 = u8::MAX;
 
 /// The bytes of one page that an access touches.
@@ -29,24 +28,6 @@ pub(super) struct Portion<'a> {
 impl Portion<'_> {
     pub fn id(&self) -> PageId {
         self.mapping.memory.page_id(self.address - self.mapping.address)
-    }
-
-    /// Whether `recent` holds every line that is touched.
-    #[inline(always)]
-    pub fn is_held_by(&self, recent: &RecentLines, version: Version) -> bool {
-        let Some(memory) = backing(&self.mapping.memory, self.address - self.mapping.address) else {
-            return false;
-        };
-        for range in self.ranges {
-            let (start, end) =
-                (range.start.saturating_sub(self.address), (range.end - self.address).min(PAGE_SIZE));
-            for position in start / LINE_BYTES..end.div_ceil(LINE_BYTES) {
-                if !recent.holds(self.address + position * LINE_BYTES, version, &memory[position as usize]) {
-                    return false;
-                }
-            }
-        }
-        true
     }
 
     /// Visits each line with its position, its memory and the mask of the bytes touched.
@@ -73,7 +54,7 @@ impl Portion<'_> {
 
 /// The lines of the page at `offset`, unless the process has taken the memory away.
 #[inline(always)]
-fn backing(memory: &HostMemory, offset: u64) -> Option<&[Backing; LINES]> {
+pub(super) fn backing(memory: &HostMemory, offset: u64) -> Option<&PageBacking> {
     memory.words().get((offset / 8) as usize..)?.as_chunks().0.first_chunk()
 }
 
@@ -83,7 +64,9 @@ pub(super) struct Page {
     offset: u64,
     address: u64,
     is_seen_by_host: bool,
-    /// Where in `lines` each line of the page is.
+    /// Which of its set's frames it has.
+    pub way: usize,
+    /// Where in `lines` the record of each line is.
     places: [u8; LINES],
     lines: Vec<Line>,
     /// A bit for each line that has dirty bytes, for each that has stores in flight, and for each dirty one that
@@ -97,7 +80,7 @@ pub(super) struct Page {
 
 impl Page {
     /// `evicted` gives its allocations.
-    pub fn new(portion: &Portion<'_>, evicted: Option<Self>) -> Self {
+    pub fn new(portion: &Portion<'_>, way: usize, evicted: Option<Self>) -> Self {
         let Portion { mapping, address, .. } = *portion;
         let (mut lines, users) = evicted.map(|page| (page.lines, page.users)).unwrap_or_default();
         lines.clear();
@@ -107,6 +90,7 @@ impl Page {
             offset: address - mapping.address,
             address,
             is_seen_by_host: mapping.is_host_memory() || mapping.flags.contains(AllocFlags::PUBLIC),
+            way,
             places: [ABSENT; LINES],
             lines,
             dirty: 0,
@@ -129,42 +113,83 @@ impl Page {
         self.is_seen_by_host && self.exposed != 0
     }
 
-    /// A load, store or atomic by a kernel of this GPU. `recent` is told of the lines that a plain load finds in place.
+    #[inline(always)]
+    pub fn add_user(&mut self, actor: Actor, stores: bool) {
+        match self.users.iter_mut().find(|(user, _)| *user == actor) {
+            // A load writes as little here as it can, since other threads would have to fetch that again.
+            Some(_) if !stores => {}
+            Some((_, has_written)) => *has_written = true,
+            None => self.users.push((actor, stores)),
+        }
+    }
+
+    /// The record of a line, which is made if there is none. From now on it has all that is known of the line.
+    #[inline(always)]
+    fn record(&mut self, frame: &Frame, position: usize, actor: Actor) -> &mut Line {
+        if self.places[position] == ABSENT {
+            self.places[position] = self.lines.len() as u8;
+            self.lines.push(Line::new(actor));
+        }
+        let line = &mut self.lines[usize::from(self.places[position])];
+        if let Some(held) = frame.hand_over(position) {
+            line.take_over(held);
+        }
+        line
+    }
+
+    /// A load of whole lines that the nearest cache may serve, which lets the frame mirror them.
+    pub fn load_lines(
+        &mut self,
+        frame: &Frame,
+        (lines, memory): (u64, &PageBacking),
+        request: &Request,
+        fences: &FenceCounts,
+    ) -> Verdict {
+        frame.catch_up(fences);
+        for position in ones(frame.load(lines, memory)) {
+            let line = self.record(frame, position, request.actor);
+            line.catch_up(&memory[position], fences)?;
+            let outcome = line.load(&memory[position], u64::MAX, request);
+            if let (Ok(()), Some(contents)) = (&outcome, line.held_everywhere()) {
+                frame.mirror(position, contents);
+            }
+            self.exposed |= self.dirty & 1 << position;
+            outcome?;
+        }
+        Ok(())
+    }
+
+    /// A cache above L2 has taken some lines.
+    pub fn bring_near(&mut self, frame: &Frame, lines: u64, fences: &FenceCounts) {
+        frame.catch_up(fences);
+        for position in ones(frame.bring_near(lines)) {
+            self.lines[usize::from(self.places[position])].bring_near(fences);
+        }
+    }
+
+    /// A load, store or atomic by a kernel of this GPU.
     #[inline(always)]
     pub fn access(
         &mut self,
+        frame: &Frame,
         portion: &Portion<'_>,
         effect: Effect,
         request: &Request,
         fences: &FenceCounts,
-        recent: Option<(&RecentLines, Version)>,
     ) -> Result<(), Stop> {
         let (loads, stores) = (!matches!(effect, Effect::Store), !matches!(effect, Effect::Load));
-        match self.users.iter_mut().find(|(user, _)| *user == request.actor) {
-            // A load writes as little here as it can, since other threads would have to fetch that again.
-            Some(_) if !stores => {}
-            Some((_, has_written)) => *has_written = true,
-            None => self.users.push((request.actor, stores)),
-        }
+        self.add_user(request.actor, stores);
         portion.each_line(
             #[inline(always)]
             |position, memory, bytes| {
-                if self.places[position] == ABSENT {
-                    self.places[position] = self.lines.len() as u8;
-                    self.lines.push(Line::new(request.actor, *fences));
-                }
-                let line = &mut self.lines[usize::from(self.places[position])];
+                let line = self.record(frame, position, request.actor);
                 line.catch_up(memory, fences)?;
-                if let Some((recent, version)) = recent
-                    && let Some(contents) = line.held_everywhere()
-                {
-                    recent.remember(portion.address + position as u64 * LINE_BYTES, version, contents);
-                }
                 if loads {
                     line.load(memory, bytes, request)?;
                 }
                 if stores {
-                    self.dirty |= u64::from(line.store(memory, bytes, request)) << position;
+                    let stays = line.store(memory, bytes, request);
+                    self.dirty |= u64::from(stays) << position;
                     self.in_flight |= 1 << position;
                 }
                 if self.dirty & 1 << position != 0 {
@@ -178,11 +203,15 @@ impl Page {
     /// An access that does not pass through this GPU's caches.
     pub fn access_outside(
         &mut self,
+        frame: &Frame,
         portion: &Portion<'_>,
         effect: Effect,
         actor: Actor,
     ) -> Result<(), Stop> {
         portion.each_line(|position, memory, bytes| {
+            if !matches!(effect, Effect::Fetch | Effect::Load) && frame.is_held(position) {
+                self.record(frame, position, actor);
+            }
             match (self.lines.get_mut(usize::from(self.places[position])), effect) {
                 (None, _) => Ok(()),
                 (Some(line), Effect::Fetch | Effect::Load) => line.load_outside(memory, bytes, actor),
@@ -227,11 +256,16 @@ impl Page {
     }
 
     /// Takes the dirty bytes out of memory that the host sees, unless a kernel may be about to use them.
-    pub fn withhold(&mut self) -> Result<(), Stop> {
+    pub fn withhold(&mut self, frame: &Frame) -> Result<(), Stop> {
         if !self.is_exposed() || self.is_in_use() {
             return Ok(());
         }
         let exposed = std::mem::take(&mut self.exposed);
+        for position in ones(exposed) {
+            if let Some(held) = frame.hand_over(position) {
+                self.lines[usize::from(self.places[position])].take_over(held);
+            }
+        }
         self.each_of(exposed, Line::withhold)
     }
 
@@ -249,9 +283,10 @@ impl Page {
         self.write_back_lines(touched)
     }
 
+    /// After a failure it fails again in the same way.
     fn write_back_lines(&mut self, chosen: u64) -> Result<(), Stop> {
-        let dirty = self.dirty & chosen;
+        self.each_of(self.dirty & chosen, Line::write_back)?;
         (self.dirty, self.exposed) = (self.dirty & !chosen, self.exposed & !chosen);
-        self.each_of(dirty, Line::write_back)
+        Ok(())
     }
 }

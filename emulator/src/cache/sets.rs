@@ -1,14 +1,14 @@
 //! One GPU's caches: a bounded number of pages, in sets that threads lock one at a time.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, MutexGuard, OnceLock};
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 
 use super::bytes::ones;
+use super::frame::{Frame, PageBacking};
 use super::line::{FenceCounts, Request};
 use super::page::{Page, Portion};
-use super::recent::{RecentLines, Version};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, PageId};
 use crate::observer::Actor;
@@ -19,11 +19,12 @@ const SETS: usize = 256;
 const WAYS: usize = 4;
 
 /// Neighbouring pages fall in neighbouring sets, and each file starts somewhere else.
-fn set_of(PageId { file, number }: PageId) -> usize {
+pub(super) fn set_of(PageId { file, number }: PageId) -> usize {
     (number.wrapping_add(file.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) % SETS as u64) as usize
 }
 
 #[derive(Default)]
+#[repr(align(64))]
 struct Set {
     /// The oldest first.
     pages: Vec<Page>,
@@ -35,28 +36,6 @@ struct Set {
 impl Set {
     fn find(&mut self, id: PageId) -> Option<&mut Page> {
         self.pages.iter_mut().find(|page| page.id == id)
-    }
-
-    /// Finds a page or brings it in. Pages that running kernels use are never evicted, so a kernel pays for at most
-    /// one cache's worth, however much it touches.
-    fn admit(&mut self, id: PageId, portion: &Portion<'_>) -> Result<Option<&mut Page>, Stop> {
-        if let Some(way) = self.pages.iter().position(|page| page.id == id) {
-            if !self.pages[way].memory.words().is_empty() {
-                return Ok(Some(&mut self.pages[way]));
-            }
-            // The process has put other memory at this address.
-            self.pages.remove(way);
-        }
-        if !self.unrecorded_writers.is_empty() {
-            return Ok(None);
-        }
-        let mut evicted = None;
-        if self.pages.len() == WAYS {
-            let Some(way) = self.pages.iter().position(|page| !page.is_in_use()) else { return Ok(None) };
-            evicted.insert(self.pages.remove(way)).write_back()?;
-        }
-        self.pages.push(Page::new(portion, evicted));
-        Ok(self.pages.last_mut())
     }
 }
 
@@ -80,8 +59,10 @@ impl Marks {
 
 pub(super) struct GpuCache {
     sets: Box<[Mutex<Set>]>,
-    /// For each set, a count of all that has happened to it except kernels' loads. It changes under the set's lock.
+    /// For each set, a count that rises whenever one of its pages may have lost a user. It changes under the set's lock.
     changes: Box<[AtomicU64; SETS]>,
+    /// Those of the first set, then those of the second, and so on. Each is made when it is first needed.
+    frames: Box<[OnceLock<Box<Frame>>]>,
     occupied: Marks,
     in_use: Marks,
     dirty: Marks,
@@ -100,6 +81,7 @@ impl GpuCache {
         Self {
             sets,
             changes,
+            frames: (0..SETS * WAYS).map(|_| OnceLock::new()).collect(),
             occupied,
             in_use,
             dirty,
@@ -110,27 +92,8 @@ impl GpuCache {
         }
     }
 
-    /// A load, store or atomic by a kernel of this GPU.
     #[inline(always)]
-    pub fn access(
-        &self,
-        portion: &Portion<'_>,
-        effect: Effect,
-        request: &Request,
-        recent: Option<&RecentLines>,
-    ) -> Result<(), Stop> {
-        let recent =
-            recent.filter(|_| matches!(effect, Effect::Load) && request.coherence == Coherence::Workgroup);
-        if let Some(recent) = recent
-            && portion.is_held_by(recent, self.version(set_of(portion.id()), &self.fences()))
-        {
-            return Ok(());
-        }
-        self.access_locked(portion, effect, request, recent)
-    }
-
-    #[inline(always)]
-    fn fences(&self) -> FenceCounts {
+    pub fn fences(&self) -> FenceCounts {
         FenceCounts {
             near_invalidations: self.near_invalidations.load(Ordering::Acquire),
             l2_invalidations: self.l2_invalidations.load(Ordering::Acquire),
@@ -138,87 +101,173 @@ impl GpuCache {
         }
     }
 
+    /// While this stays the same, a page that a running kernel has entered stays in its frame, or stays out.
     #[inline(always)]
-    fn version(&self, set: usize, fences: &FenceCounts) -> Version {
-        Version(
-            self.changes[set].load(Ordering::Acquire) + fences.near_invalidations + fences.l2_invalidations,
-        )
+    pub fn changes(&self, set: usize) -> u64 {
+        self.changes[set % SETS].load(Ordering::Acquire)
     }
 
-    /// Locks a set for something other than a kernel's load.
-    fn lock_to_change(&self, set: usize) -> MutexGuard<'_, Set> {
-        let guard = self.sets[set].lock();
-        self.changes[set].store(self.changes[set].load(Ordering::Relaxed) + 1, Ordering::Release);
-        guard
+    fn count_change(&self, set: usize) {
+        self.changes[set].store(self.changes(set) + 1, Ordering::Release);
     }
 
-    #[inline(never)]
-    fn access_locked(
+    #[inline(always)]
+    pub fn may_be_dirty(&self, set: usize) -> bool {
+        self.dirty.has(set)
+    }
+
+    fn frame(&self, set: usize, way: usize) -> &Frame {
+        self.frames[set * WAYS + way].get_or_init(Frame::new)
+    }
+
+    /// Finds a page or brings it in. Pages that running kernels use are never evicted, so a kernel pays for at most
+    /// one cache's worth, however much it touches. After a failure it fails again in the same way.
+    fn admit<'a>(
         &self,
+        (index, set): (usize, &'a mut Set),
         portion: &Portion<'_>,
-        effect: Effect,
-        request: &Request,
-        recent: Option<&RecentLines>,
-    ) -> Result<(), Stop> {
-        let id = portion.id();
-        let index = set_of(id);
-        let mut set =
-            if matches!(effect, Effect::Load) { self.sets[index].lock() } else { self.lock_to_change(index) };
+    ) -> Result<Option<&'a mut Page>, Stop> {
         self.in_use.add(index);
-        let Some(page) = set.admit(id, portion)? else {
-            if effect != Effect::Load && !set.unrecorded_writers.contains(&request.actor) {
-                set.unrecorded_writers.push(request.actor);
+        let id = portion.id();
+        if let Some(position) = set.pages.iter().position(|page| page.id == id) {
+            if !set.pages[position].memory.words().is_empty() {
+                return Ok(Some(&mut set.pages[position]));
             }
-            return Ok(());
-        };
-        let fences = self.fences();
-        page.access(
-            portion,
-            effect,
-            request,
-            &fences,
-            recent.map(|recent| (recent, self.version(index, &fences))),
-        )?;
+            // The process has put other memory at this address.
+            set.pages.remove(position);
+            self.count_change(index);
+        }
+        if !set.unrecorded_writers.is_empty() {
+            return Ok(None);
+        }
+        let mut evicted = None;
+        if set.pages.len() == WAYS {
+            let Some(position) = set.pages.iter().position(|page| !page.is_in_use()) else { return Ok(None) };
+            set.pages[position].write_back()?;
+            evicted = Some(set.pages.remove(position));
+        }
+        let way = set.pages.iter().fold(0u32, |taken, page| taken | 1 << page.way).trailing_ones() as usize;
+        self.frame(index, way).clear();
         self.occupied.add(index);
+        set.pages.push(Page::new(portion, way, evicted));
+        Ok(set.pages.last_mut())
+    }
+
+    fn mark(&self, index: usize, page: &Page) {
         if page.is_dirty() {
             self.dirty.add(index);
         }
         if page.is_exposed() {
             self.exposed.add(index);
         }
+    }
+
+    /// A load, store or atomic by a kernel of this GPU.
+    #[inline(never)]
+    pub fn access(&self, portion: &Portion<'_>, effect: Effect, request: &Request) -> Result<(), Stop> {
+        let index = set_of(portion.id());
+        let mut set = self.sets[index].lock();
+        let Some(page) = self.admit((index, &mut set), portion)? else {
+            if effect != Effect::Load && !set.unrecorded_writers.contains(&request.actor) {
+                set.unrecorded_writers.push(request.actor);
+            }
+            return Ok(());
+        };
+        page.access(self.frame(index, page.way), portion, effect, request, &self.fences())?;
+        self.mark(index, page);
         Ok(())
+    }
+
+    /// A kernel is about to load from a page. Gives the page's frame if there is room for it, and the set's
+    /// [`changes`](Self::changes).
+    pub fn enter(&self, portion: &Portion<'_>, actor: Actor) -> Result<(Option<&Frame>, u64), Stop> {
+        let index = set_of(portion.id());
+        let mut set = self.sets[index].lock();
+        let frame = self.admit((index, &mut set), portion)?.map(|page| {
+            page.add_user(actor, false);
+            self.frame(index, page.way)
+        });
+        Ok((frame, self.changes(index)))
+    }
+
+    /// [`Frame::load`], for a page that was entered at so many `changes` of its set.
+    #[inline(always)]
+    pub fn load_into(
+        &self,
+        frame: &Frame,
+        (set, changes): (usize, u64),
+        (lines, memory): (u64, &PageBacking),
+    ) -> u64 {
+        let _set: MutexGuard<'_, Set> = self.sets[set].lock();
+        if self.changes(set) != changes {
+            return lines;
+        }
+        frame.catch_up(&self.fences());
+        frame.load(lines, memory)
+    }
+
+    /// [`Page::load_lines`]. Says whether that has found nothing wrong.
+    pub fn load_recorded(&self, id: PageId, lines: (u64, &PageBacking), request: &Request) -> bool {
+        let index = set_of(id);
+        self.sets[index].lock().find(id).is_some_and(|page| {
+            let outcome = page.load_lines(self.frame(index, page.way), lines, request, &self.fences());
+            self.mark(index, page);
+            outcome.is_ok()
+        })
+    }
+
+    /// A cache above L2 took some lines after so many of its `invalidations`.
+    pub fn bring_near(&self, id: PageId, lines: u64, invalidations: u64) {
+        let index = set_of(id);
+        let (mut set, fences) = (self.sets[index].lock(), self.fences());
+        if let Some(page) = set.find(id).filter(|_| fences.near_invalidations == invalidations) {
+            page.bring_near(self.frame(index, page.way), lines, &fences);
+        }
+    }
+
+    /// Empties the caches above L2, unless that has been done since they had had so many `invalidations`. Says whether
+    /// it did.
+    pub fn invalidate_near_after(&self, invalidations: u64) -> bool {
+        self.near_invalidations
+            .compare_exchange(invalidations, invalidations + 1, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok()
     }
 
     /// Code and descriptors are read through L2, so they must not be withheld.
     pub fn fetch(&self, portion: &Portion<'_>) -> Result<(), Stop> {
-        self.visit(&self.dirty, portion, |page| page.write_back_portion(portion))
+        self.visit(&self.dirty, portion, |page, _| page.write_back_portion(portion))
     }
 
     /// An access by a copy engine or by another GPU.
     pub fn access_outside(&self, portion: &Portion<'_>, effect: Effect, actor: Actor) -> Result<(), Stop> {
         let marks = if matches!(effect, Effect::Fetch | Effect::Load) { &self.dirty } else { &self.occupied };
-        self.visit(marks, portion, |page| page.access_outside(portion, effect, actor))
+        self.visit(marks, portion, |page, frame| page.access_outside(frame, portion, effect, actor))
     }
 
     fn visit(
         &self,
         marks: &Marks,
         portion: &Portion<'_>,
-        visit: impl FnOnce(&mut Page) -> Result<(), Stop>,
+        visit: impl FnOnce(&mut Page, &Frame) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        let id = portion.id();
-        if !marks.has(set_of(id)) {
+        let (id, index) = (portion.id(), set_of(portion.id()));
+        if !marks.has(index) {
             return Ok(());
         }
-        self.lock_to_change(set_of(id)).find(id).map_or(Ok(()), visit)
+        self.sets[index].lock().find(id).map_or(Ok(()), |page| visit(page, self.frame(index, page.way)))
     }
 
     /// Visits the marked sets. A mark stays if `visit` says so.
-    fn sweep(&self, marks: &Marks, visit: impl Fn(&mut Set) -> Result<bool, Stop>) -> Result<(), Stop> {
+    fn sweep(
+        &self,
+        marks: &Marks,
+        visit: impl Fn(usize, &mut Set) -> Result<bool, Stop>,
+    ) -> Result<(), Stop> {
         for (word, first) in marks.0.iter().zip((0..).step_by(64)) {
             for position in ones(word.load(Ordering::Acquire)) {
-                let mut set = self.lock_to_change(first + position);
-                if !visit(&mut set)? {
+                let mut set = self.sets[first + position].lock();
+                self.count_change(first + position);
+                if !visit(first + position, &mut set)? {
                     word.fetch_and(!(1 << position), Ordering::AcqRel);
                 }
             }
@@ -231,7 +280,7 @@ impl GpuCache {
             self.releases.fetch_add(1, Ordering::AcqRel);
         }
         if write_back == Some(Coherence::System) {
-            self.sweep(&self.dirty, |set| {
+            self.sweep(&self.dirty, |_, set| {
                 set.pages.iter_mut().try_for_each(Page::write_back).map(|()| false)
             })?;
         }
@@ -246,7 +295,7 @@ impl GpuCache {
 
     /// The kernels that have `ended` make no more accesses.
     pub fn dismiss(&self, ended: impl Fn(&Actor) -> bool) -> Result<(), Stop> {
-        self.sweep(&self.in_use, |set| {
+        self.sweep(&self.in_use, |_, set| {
             set.unrecorded_writers.retain(|writer| !ended(writer));
             set.pages.iter_mut().try_for_each(|page| page.dismiss(&ended))?;
             Ok(!set.unrecorded_writers.is_empty() || set.pages.iter().any(Page::is_in_use))
@@ -255,15 +304,15 @@ impl GpuCache {
 
     /// Leaves the host only what a card's memory would hold.
     pub fn withhold(&self) -> Result<(), Stop> {
-        self.sweep(&self.exposed, |set| {
-            set.pages.iter_mut().try_for_each(Page::withhold)?;
+        self.sweep(&self.exposed, |index, set| {
+            set.pages.iter_mut().try_for_each(|page| page.withhold(self.frame(index, page.way)))?;
             Ok(set.pages.iter().any(Page::is_exposed))
         })
     }
 
     /// Writes back and drops the pages of some memory.
     pub fn evict(&self, memory: &Arc<HostMemory>) -> Result<(), Stop> {
-        self.sweep(&self.occupied, |set| {
+        self.sweep(&self.occupied, |_, set| {
             let leaving = set.pages.extract_if(.., |page| Arc::ptr_eq(&page.memory, memory));
             leaving.map(|mut page| page.write_back()).fold(Ok(()), Result::and)?;
             Ok(!set.pages.is_empty())

@@ -66,6 +66,11 @@ impl Mapping {
         }
     }
 
+    /// Whether it is of the GPU's registers, which are not memory.
+    pub fn is_registers(&self) -> bool {
+        self.flags.intersects(AllocFlags::DOORBELL | AllocFlags::MMIO_REMAP)
+    }
+
     pub fn is_host_memory(&self) -> bool {
         !self.flags.contains(AllocFlags::VRAM)
     }

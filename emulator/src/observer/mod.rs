@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 
-use crate::cache::{Caches, RecentLines};
+use crate::cache::{Caches, Reader};
 use crate::hardware::{Device, Stop};
 use crate::memory::Mapping;
 
@@ -42,8 +42,6 @@ pub(crate) struct MemoryAccess<'a> {
     pub mapping: &'a Mapping,
     /// Each lies inside the mapping.
     pub ranges: &'a [Range<u64>],
-    /// What this thread has loaded for the same kernel.
-    pub recent: Option<&'a RecentLines>,
 }
 
 /// What happens to the caches, other than an access.
@@ -72,6 +70,11 @@ impl Observers {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// One thread's quick way for a kernel's plain loads, if anything needs to hear of those.
+    pub fn reader(&self, actor: Actor) -> Option<Reader<'_>> {
+        self.0.as_ref().map(|caches| Reader::new(caches, actor))
     }
 
     /// An error stops the GPU.

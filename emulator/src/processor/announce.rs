@@ -5,10 +5,8 @@ use std::slice;
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 use kfd_sys::aql::Scope;
-use kfd_sys::ioctl::AllocFlags;
 
 use super::Context;
-use crate::cache::RecentLines;
 use crate::hardware::Stop;
 use crate::memory::Mapping;
 use crate::observer::{Activity, Actor, MemoryAccess};
@@ -59,12 +57,7 @@ impl<'a> Context<'a> {
         }
         let range = address..address.saturating_add(bytes as u64);
         let find = |address| self.pages.find(address).ok();
-        self.announce_access(
-            (self.actor(packet), effect, Coherence::System),
-            slice::from_ref(&range),
-            None,
-            find,
-        )
+        self.announce_access((self.actor(packet), effect, Coherence::System), slice::from_ref(&range), find)
     }
 
     /// Announces an access once for each mapping. An address that `find` does not find is about to fault, so nothing
@@ -74,7 +67,6 @@ impl<'a> Context<'a> {
         self,
         (actor, effect, coherence): (Actor, Effect, Coherence),
         mut ranges: &[Range<u64>],
-        recent: Option<&RecentLines>,
         find: impl Fn(u64) -> Option<&'a Mapping>,
     ) -> Result<(), Stop> {
         // Where the first range goes on, if its start lay in another mapping and has been announced.
@@ -91,9 +83,9 @@ impl<'a> Context<'a> {
             let (start, end) = (mapping.address, mapping.end());
             let inside = ranges.iter().take_while(|range| start <= range.start && range.end <= end).count();
             let part = next..first.end.min(end);
-            if !mapping.flags.intersects(AllocFlags::DOORBELL | AllocFlags::MMIO_REMAP) {
+            if !mapping.is_registers() {
                 let ranges = if inside > 0 { &ranges[..inside] } else { slice::from_ref(&part) };
-                let access = MemoryAccess { actor, effect, coherence, mapping, ranges, recent };
+                let access = MemoryAccess { actor, effect, coherence, mapping, ranges };
                 self.hardware.observers.announce_access(self.device, access)?;
             }
             resumed = (end < first.end).then_some(end);

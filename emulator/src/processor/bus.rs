@@ -7,13 +7,14 @@ use std::ops::Range;
 use crate::sync::Mutex;
 use aqlrt_check::Level;
 use aqlrt_shader::{
-    Access, Backing, Bus, Coherence, Effect, Error, GridStep, Launch, Site, Span, Veto, WaveEvent,
+    Access, Backing, Bus, CacheControl, Coherence, Effect, Error, GridStep, LINE_BYTES, Launch, Site, Span,
+    Veto, WaveEvent,
 };
 use kfd_sys::PAGE_SIZE;
 
 use super::Context;
 use crate::Rule;
-use crate::cache::RecentLines;
+use crate::cache::Reader;
 use crate::hardware::Stop;
 use crate::memory::{Fault, Mapping};
 use crate::observer::{Activity, Actor};
@@ -38,7 +39,7 @@ pub(super) struct QueueBus<'a> {
     recent: [Cell<Option<&'a Mapping>>; 4],
     /// The mappings whose pages have been seen to exist.
     verified: RefCell<BTreeSet<u64>>,
-    lines: RecentLines,
+    reader: Option<Reader<'a>>,
 }
 
 impl<'a> QueueBus<'a> {
@@ -58,7 +59,7 @@ impl<'a> QueueBus<'a> {
             veto,
             recent,
             verified,
-            lines: RecentLines::default(),
+            reader: launch.and_then(|_| context.hardware.observers.reader(context.actor(Some(packet)))),
         }
     }
 
@@ -99,7 +100,22 @@ impl<'a> QueueBus<'a> {
         Ok(())
     }
 
+    /// Must come before this thread does anything that another could learn of, such as ending a workgroup.
     #[inline(always)]
+    pub fn publish(&self) {
+        self.reader.as_ref().inspect(|reader| reader.publish());
+    }
+
+    /// [`Bus::pass_load`] for bytes that need not be mapped.
+    fn pass_range(&self, reader: &Reader<'a>, range: &Range<u64>) -> bool {
+        let further_lines = (range.end.wrapping_sub(1) / LINE_BYTES).wrapping_sub(range.start / LINE_BYTES);
+        further_lines < 31
+            && reader.pass_load(range.start & !(LINE_BYTES - 1), (2 << further_lines) - 1, |address| {
+                self.find(address)
+            })
+    }
+
+    #[inline(never)]
     fn observe_access(
         &self,
         effect: Effect,
@@ -110,14 +126,24 @@ impl<'a> QueueBus<'a> {
         if self.refused_pages.is_some() && !matches!(effect, Effect::Fetch) {
             self.check_mapped(ranges, is_store)?;
         }
+        if let (Effect::Load, Coherence::Workgroup, Some(reader)) = (effect, coherence, &self.reader)
+            && ranges.iter().all(|range| self.pass_range(reader, range))
+        {
+            return Ok(());
+        }
+        self.publish();
         if self.checks_stores && is_store {
             self.check_store(ranges)?;
         }
         self.context
-            .announce_access((self.actor, effect, coherence), ranges, Some(&self.lines), |address| {
-                self.find(address)
-            })
+            .announce_access((self.actor, effect, coherence), ranges, |address| self.find(address))
             .map_err(|cause| self.veto(cause))
+    }
+
+    #[inline(never)]
+    fn observe_fence(&self, control: CacheControl) -> Result<(), Veto> {
+        self.publish();
+        self.context.announce(&Activity::Fence(control)).map_err(|cause| self.veto(cause))
     }
 
     fn veto(&self, cause: Stop) -> Veto {
@@ -182,24 +208,34 @@ impl Bus for QueueBus<'_> {
 
     fn observe(&self, event: WaveEvent<'_>) -> Result<(), Veto> {
         match event {
-            // The commonest access gets a copy of the code in which its kind is a constant.
-            WaveEvent::Access { effect: Effect::Load, coherence: Coherence::Workgroup, ranges } => {
-                self.observe_access(Effect::Load, Coherence::Workgroup, ranges)
-            }
             WaveEvent::Access { effect, coherence, ranges } => self.observe_access(effect, coherence, ranges),
-            WaveEvent::CacheControl(control) => {
-                self.context.announce(&Activity::Fence(control)).map_err(|cause| self.veto(cause))
+            WaveEvent::CacheControl(CacheControl {
+                write_back: None,
+                invalidate: Some(Coherence::Workgroup),
+            }) if let Some(reader) = &self.reader => {
+                reader.invalidate_nearest();
+                Ok(())
             }
+            WaveEvent::CacheControl(control) => self.observe_fence(control),
+        }
+    }
+
+    fn pass_load(&self, first_line: u64, lines: u32) -> bool {
+        match &self.reader {
+            Some(reader) => reader.pass_load(first_line, lines, |address| self.find(address)),
+            None => self.context.hardware.observers.is_empty(),
         }
     }
 
     fn global_barrier(&self, resource: u32, step: GridStep) -> Result<u64, Veto> {
+        self.publish();
         let outcome = self.context.device.wave_sync.lock().step(self.context.queue.id, resource, step);
         outcome.map_err(|cause| self.veto(cause))
     }
 
     /// `event_interrupt_wq_v11` and its relatives.
     fn interrupt(&self, payload: u32) {
+        self.publish();
         let events = &self.context.hardware.events;
         self.context.hardware.report.count(|counters| counters.interrupts += 1);
         let (doorbell, exceptions) = (payload & 0x3FF, payload >> 10 & 0x3F);

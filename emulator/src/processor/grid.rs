@@ -4,6 +4,7 @@ use crate::check::Reachable;
 use crate::memory::Fault;
 use kfd_sys::PAGE_SIZE;
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -30,6 +31,8 @@ const PAUSES_BEFORE_NEW_GROUP: u32 = 4;
 const MAX_RESIDENT_GROUPS: u32 = 1024;
 /// How often each workgroup of a cooperative launch may sleep in turn while others have no room to start.
 const ROUNDS_OF_SLEEP: u32 = 200;
+/// The most workgroups that a thread claims at once. Neighbours mostly use the same pages, which threads share badly.
+const MAX_CLAIM: u64 = 32;
 /// How long a thread rests when all the waves that it ran are asleep.
 const REST: Duration = Duration::from_micros(50);
 
@@ -57,14 +60,24 @@ pub(super) struct Grid {
 #[derive(Default)]
 struct Pool {
     started: u64,
-    /// Workgroups that have started and not finished.
+    /// Workgroups that have been claimed and are not known to have finished.
     resident: u32,
     /// Those of them that have halted for good.
     halted: u32,
     paused: VecDeque<Box<Resident>>,
+    /// The numbers of those that were claimed and then given back.
+    unbegun: VecDeque<Range<u64>>,
     pauses_in_a_row: u32,
     /// How many workgroups in a row have done nothing but sleep.
     sleeps_in_a_row: u32,
+}
+
+/// Workgroups in a row, which one thread runs without the pool's lock.
+#[derive(Default)]
+struct Claim {
+    unbegun: Range<u64>,
+    finished: u32,
+    instructions: u64,
 }
 
 #[derive(Default)]
@@ -153,26 +166,44 @@ impl Grid {
         let has_scratch =
             || self.scratch.as_ref().is_none_or(|ring| ring.has_room(self.launch.waves_per_group()));
         self.active.load(Ordering::Acquire)
-            && (!pool.paused.is_empty() || (self.can_start(&pool) && has_scratch()))
+            && (!pool.paused.is_empty()
+                || !pool.unbegun.is_empty()
+                || (self.can_start(&pool) && has_scratch()))
     }
 
     fn can_start(&self, pool: &Pool) -> bool {
         pool.started < self.groups && pool.resident < self.max_resident
     }
 
-    fn next_workgroup(&self, spare: &mut Spares) -> Option<Box<Resident>> {
-        let mut pool = self.pool.lock();
-        let wants_new =
-            self.is_cooperative || pool.paused.is_empty() || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
-        let take_scratch =
-            || self.scratch.as_ref().map_or(Some(0), |ring| ring.take(self.launch.waves_per_group()));
-        let Some(scratch_slot) = (wants_new && self.can_start(&pool)).then(take_scratch).flatten() else {
-            return pool.paused.pop_front();
-        };
-        let number = pool.started;
-        (pool.started, pool.resident, pool.pauses_in_a_row) = (number + 1, pool.resident + 1, 0);
-        pool.sleeps_in_a_row = 0;
-        drop(pool);
+    /// How many new workgroups a thread claims if it has time for `wanted`. It leaves most of them to the others.
+    fn claim_size(&self, pool: &Pool, wanted: u64) -> u64 {
+        let is_plain =
+            self.scratch.is_none() && self.work.is_none() && !self.is_cooperative && pool.paused.is_empty();
+        let room = (self.groups - pool.started).min((self.max_resident - pool.resident).into());
+        if is_plain { wanted.min(room / 4).clamp(1, MAX_CLAIM) } else { 1 }
+    }
+
+    fn next_workgroup(&self, claim: &mut Claim, wanted: u64, spare: &mut Spares) -> Option<Box<Resident>> {
+        let mut scratch_slot = 0;
+        if claim.unbegun.is_empty() {
+            let mut pool = self.pool.lock();
+            let wants_new = self.is_cooperative
+                || pool.paused.is_empty()
+                || pool.pauses_in_a_row >= PAUSES_BEFORE_NEW_GROUP;
+            let take_scratch =
+                || self.scratch.as_ref().map_or(Some(0), |ring| ring.take(self.launch.waves_per_group()));
+            if let Some(numbers) = pool.unbegun.pop_front() {
+                claim.unbegun = numbers;
+            } else if let Some(slot) = (wants_new && self.can_start(&pool)).then(take_scratch).flatten() {
+                let count = self.claim_size(&pool, wanted);
+                (claim.unbegun, scratch_slot) = (pool.started..pool.started + count, slot);
+                (pool.started, pool.resident) = (claim.unbegun.end, pool.resident + count as u32);
+                (pool.pauses_in_a_row, pool.sleeps_in_a_row) = (0, 0);
+            } else {
+                return pool.paused.pop_front();
+            }
+        }
+        let number = claim.unbegun.next()?;
         let [columns, rows, _] = self.launch.group_counts().map(u64::from);
         let id = [number % columns, number / columns % rows, number / columns / rows].map(|id| id as u32);
         let mut resident = spare.pop().unwrap_or_default();
@@ -180,6 +211,16 @@ impl Grid {
         resident.scratch_slot = scratch_slot;
         self.work.iter().for_each(|work| resident.checks.start(work, number));
         Some(resident)
+    }
+
+    /// Tells the pool what has become of a claim, but for the workgroup that ran last.
+    fn settle(&self, context: Context<'_>, Claim { unbegun, finished, instructions }: Claim) {
+        context.hardware.report.count(|counters| counters.wave_instructions += instructions);
+        if finished != 0 || !unbegun.is_empty() {
+            let mut pool = self.pool.lock();
+            pool.resident -= finished;
+            pool.unbegun.extend(Some(unbegun).filter(|numbers| !numbers.is_empty()));
+        }
     }
 
     /// Runs workgroups for a short while.
@@ -206,8 +247,12 @@ impl Grid {
         bus.refused_pages = context.hardware.retries_faults().then_some(&self.refused_pages);
         let checks = &context.hardware.checks;
         let (reachable, mut spent) = (Reachable(context.pages, context.hardware), 0);
-        while spent < budget && self.active.load(Ordering::Acquire) && !context.device.is_stopped() {
-            let Some(mut resident) = self.next_workgroup(spare) else { break };
+        let goes_on =
+            |spent| spent < budget && self.active.load(Ordering::Acquire) && !context.device.is_stopped();
+        let (mut claim, mut cost) = (Claim::default(), budget);
+        while !claim.unbegun.is_empty() || goes_on(spent) {
+            let wanted = budget.saturating_sub(spent) / cost;
+            let Some(mut resident) = self.next_workgroup(&mut claim, wanted, spare) else { break };
             let before = resident.workgroup.instructions();
             let Resident { workgroup, checks: state, .. } = &mut *resident;
             let mut checker = self
@@ -217,6 +262,16 @@ impl Grid {
             let inspector = checker.as_mut().map(|checker| checker as &mut dyn Inspector);
             let progress = workgroup.run_with(&self.launch, &bus, &context.device.code, budget, inspector);
             drop(checker);
+            bus.publish();
+            let instructions = resident.workgroup.instructions() - before;
+            cost = instructions + START_COST;
+            (spent, claim.instructions) = (spent + cost, claim.instructions + instructions);
+            if matches!(progress, Ok(Progress::Finished)) && !claim.unbegun.is_empty() && goes_on(spent) {
+                claim.finished += 1;
+                spare.push(resident);
+                continue;
+            }
+            self.settle(context, std::mem::take(&mut claim));
             let progress = match progress {
                 Ok(progress) => progress,
                 Err(_) if let Some(fault) = bus.retried.take() => {
@@ -227,9 +282,6 @@ impl Grid {
                     return self.fail(context, &bus, &resident.workgroup, error).map(|()| Slice::Busy);
                 }
             };
-            let instructions = resident.workgroup.instructions() - before;
-            spent += instructions + START_COST;
-            context.hardware.report.count(|counters| counters.wave_instructions += instructions);
             let was_heard =
                 self.was_heard.fetch_or(bus.was_heard.get(), Ordering::AcqRel) || bus.was_heard.get();
             match progress {

@@ -1,17 +1,12 @@
 //! Comparisons, scalar and vector.
 
-use super::value::{Half, Type, widen_f16};
+use super::value::{Half, Type, Value, widen_f16};
 use super::{Function, simd};
 use crate::lanes::bit;
 
-/// The outcomes for which a comparison holds.
+/// The outcomes for which a comparison holds: a bit each for less, equal, greater and unordered.
 #[derive(Clone, Copy)]
-struct Predicate {
-    less: bool,
-    equal: bool,
-    greater: bool,
-    unordered: bool,
-}
+struct Predicate(u32);
 
 impl Predicate {
     fn parse(name: &str) -> Option<Self> {
@@ -34,17 +29,29 @@ impl Predicate {
             "t" | "tru" => 15,
             _ => return None,
         };
-        let [less, equal, greater, unordered] = [0, 1, 2, 3].map(|index| bit(outcomes, index));
-        Some(Self { less, equal, greater, unordered })
+        Some(Self(outcomes))
     }
 
     #[inline(always)]
     fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
         let (less, equal, greater) = (a < b, a == b, a > b);
-        less & self.less
-            | equal & self.equal
-            | greater & self.greater
-            | !(less | equal | greater) & self.unordered
+        less & bit(self.0, 0)
+            | equal & bit(self.0, 1)
+            | greater & bit(self.0, 2)
+            | !(less | equal | greater) & bit(self.0, 3)
+    }
+
+    /// For the commonest types, each of the commonest predicates is compiled by itself.
+    fn specialised<T: Value + PartialOrd>(self) -> Function {
+        match self.0 {
+            1 => simd(|a: T, b: T| Self(1).holds(a, b)),
+            2 => simd(|a: T, b: T| Self(2).holds(a, b)),
+            3 => simd(|a: T, b: T| Self(3).holds(a, b)),
+            4 => simd(|a: T, b: T| Self(4).holds(a, b)),
+            5 => simd(|a: T, b: T| Self(5).holds(a, b)),
+            6 => simd(|a: T, b: T| Self(6).holds(a, b)),
+            _ => simd(move |a: T, b: T| self.holds(a, b)),
+        }
     }
 }
 
@@ -79,8 +86,8 @@ pub(crate) fn comparison(name: &str) -> Option<Function> {
     Some(match operands {
         "u16" => simd(move |a: u16, b: u16| predicate.holds(a, b)),
         "i16" => simd(move |a: i16, b: i16| predicate.holds(a, b)),
-        "u32" => simd(move |a: u32, b: u32| predicate.holds(a, b)),
-        "i32" => simd(move |a: i32, b: i32| predicate.holds(a, b)),
+        "u32" => predicate.specialised::<u32>(),
+        "i32" => predicate.specialised::<i32>(),
         "u64" => simd(move |a: u64, b: u64| predicate.holds(a, b)),
         "i64" => simd(move |a: i64, b: i64| predicate.holds(a, b)),
         "f16" => comparison(&name.replace("f16", "f32"))?.halved(),

@@ -8,7 +8,7 @@ use crate::lanes::{bits, join, signed_bits};
 /// An 8-bit float format.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Float8 {
-    fraction_bits: u32,
+    fraction_bits: u8,
     /// gfx942's variant: no infinity, a NaN in place of -0, and a bias one higher than in the OCP formats.
     unsigned_zero: bool,
 }
@@ -24,13 +24,17 @@ impl Float8 {
         Some(Self { fraction_bits, unsigned_zero: isa.name == "gfx942" })
     }
 
+    fn fraction_bits(self) -> u32 {
+        self.fraction_bits.into()
+    }
+
     /// The exponent of the smallest normal number.
     fn least_exponent(self) -> i32 {
-        2 - (1 << (6 - self.fraction_bits)) - i32::from(self.unsigned_zero)
+        2 - (1 << (6 - self.fraction_bits())) - i32::from(self.unsigned_zero)
     }
 
     fn largest(self) -> u32 {
-        match (self.unsigned_zero, self.fraction_bits) {
+        match (self.unsigned_zero, self.fraction_bits()) {
             (true, _) => 0x7f,
             (false, 3) => 0x7e,
             (false, _) => 0x7b,
@@ -43,9 +47,9 @@ impl Float8 {
         if magnitude > self.largest() || self.unsigned_zero && word & 0xff == 0x80 {
             return if magnitude == 0x7c { sign * f32::INFINITY } else { f32::NAN };
         }
-        let binade = (magnitude >> self.fraction_bits).saturating_sub(1);
-        let units = magnitude - (binade << self.fraction_bits);
-        let unit = power_of_two(self.least_exponent() + binade as i32 - self.fraction_bits as i32);
+        let binade = (magnitude >> self.fraction_bits()).saturating_sub(1);
+        let units = magnitude - (binade << self.fraction_bits());
+        let unit = power_of_two(self.least_exponent() + binade as i32 - self.fraction_bits() as i32);
         sign * units as f32 * unit as f32
     }
 
@@ -56,7 +60,7 @@ impl Float8 {
 
     /// Adds the top bits of `random` to the bits of `value` that do not fit, and then drops those.
     fn narrow_stochastically(self, value: f32, random: u32) -> u32 {
-        let dropped = f32::MANTISSA_DIGITS - 1 - self.fraction_bits;
+        let dropped = f32::MANTISSA_DIGITS - 1 - self.fraction_bits();
         let noise = f64::from(random >> (32 - dropped)) / f64::from(1 << dropped);
         self.narrow_by(value, |units| (units + noise).floor())
     }
@@ -65,9 +69,9 @@ impl Float8 {
     /// there is none.
     fn narrow_by(self, value: f32, round: impl Fn(f64) -> f64) -> u32 {
         let exponent = (bits(value.to_bits(), 23, 8) as i32 - 127).max(self.least_exponent());
-        let units = f64::from(value.abs()) * power_of_two(self.fraction_bits as i32 - exponent);
+        let units = f64::from(value.abs()) * power_of_two(self.fraction_bits() as i32 - exponent);
         let binade = (exponent - self.least_exponent()) as u32;
-        let magnitude = (binade << self.fraction_bits) + round(units).min(255.0) as u32;
+        let magnitude = (binade << self.fraction_bits()) + round(units).min(255.0) as u32;
         let sign = value.to_bits() >> 31 << 7;
         match magnitude {
             0 if self.unsigned_zero => 0,

@@ -16,8 +16,10 @@ pub(crate) fn integer_dot(size: u32, signed: [bool; 3], saturate: bool) -> Funct
 
 fn dot_of_parts<const SIZE: u32>(signed: [bool; 3], saturate: bool) -> Function {
     // Flipping a part's sign bit and then taking that bit's weight away extends the sign, with no branch.
-    let [a_sign, b_sign] = [signed[0], signed[1]].map(|signed| u32::from(signed) << (SIZE - 1));
-    let part = |word, index: u32, sign: u32| (bits(word, index * SIZE, SIZE) ^ sign) as i32 - sign as i32;
+    let [a_sign, b_sign] = [signed[0], signed[1]].map(|signed| u16::from(signed) << (SIZE - 1));
+    let part = |word, index: u32, sign: u16| {
+        (bits(word, index * SIZE, SIZE) ^ u32::from(sign)) as i32 - i32::from(sign)
+    };
     let product = move |a, b, index| i64::from(part(a, index, a_sign)) * i64::from(part(b, index, b_sign));
     if !saturate {
         return simd(
@@ -27,9 +29,10 @@ fn dot_of_parts<const SIZE: u32>(signed: [bool; 3], saturate: bool) -> Function 
             },
         );
     }
-    let least = if signed[2] { i32::MIN.into() } else { 0 };
+    let is_sum_signed = signed[2];
     each(move |a: u32, b: u32, c: u32| {
-        let addend = if signed[2] { i64::from(c.cast_signed()) } else { c.into() };
+        let (addend, least) =
+            if is_sum_signed { (i64::from(c.cast_signed()), i32::MIN.into()) } else { (c.into(), 0) };
         let sum = (0..32 / SIZE).fold(addend, |sum, index| sum + product(a, b, index));
         sum.clamp(least, least + i64::from(u32::MAX)) as u32
     })

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::value::{Half, narrow_f16, power_of_two, round_to_odd, widen_f16};
+use super::value::{Half, narrow_f16, power_of_two, sum_to_odd, widen_f16};
 use super::{Function, Type, division, each, simd};
 
 /// The instructions that exist alike for f32 and f64.
@@ -162,9 +162,8 @@ fn of_f16(operation: &str) -> Option<Function> {
         widen_f16(if rounded & Type::F16.exponent() == 0 { rounded & Type::F16.sign() } else { rounded })
     }
     Some(match operation {
-        "fma" | "fma_legacy" => {
-            simd(|Half(a), Half(b), Half(c)| Half(round_to_odd(f64::from(a) * f64::from(b) + f64::from(c))))
-        }
+        // An f32 holds the product of two f16 exactly.
+        "fma" | "fma_legacy" => simd(|Half(a), Half(b), Half(c)| Half(sum_to_odd(a * b, c))),
         "mad" | "mad_legacy" => each(|Half(a), Half(b), Half(c)| {
             Half(flush_f16(flush_f16(flush_f16(a) * flush_f16(b)) + flush_f16(c)))
         }),
@@ -202,8 +201,9 @@ fn of_f32(operation: &str) -> Option<Function> {
         "sin" => each(|a: f32| sine(a.into()) as f32),
         "cos" => each(|a: f32| sine(f64::from(a.fract()) + 0.25) as f32),
         "cubeid" | "cubesc" | "cubetc" | "cubema" => {
-            let part = ["cubeid", "cubesc", "cubetc", "cubema"].iter().position(|name| *name == operation)?;
-            each(move |x, y, z| cube(x, y, z)[part])
+            let part =
+                ["cubeid", "cubesc", "cubetc", "cubema"].iter().position(|name| *name == operation)? as u8;
+            each(move |x, y, z| cube(x, y, z)[usize::from(part)])
         }
         _ => single::function(operation)?,
     })

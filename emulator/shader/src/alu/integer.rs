@@ -168,9 +168,10 @@ fn arithmetic(name: &str) -> Option<Function> {
             let sum = (u64::from(a) * u64::from(b)).wrapping_add(c);
             (sum, sum < c)
         }),
-        "mad_i64_i32" | "mad_co_i64_i32" => each(|a: i32, b: i32, c: i64| {
-            let sum = i128::from(a) * i128::from(b) + i128::from(c);
-            (sum as i64, sum < 0)
+        "mad_i64_i32" | "mad_co_i64_i32" => simd(|a: i32, b: i32, c: i64| {
+            let product = i64::from(a) * i64::from(b);
+            // The flag is the sign of the exact sum.
+            (product.wrapping_add(c), c < -product)
         }),
         _ => return None,
     })

@@ -114,11 +114,13 @@ fn arithmetic(name: &str) -> Option<Function> {
 
 fn moves(name: &str) -> Option<Function> {
     either_width(name, |operation, width| {
-        let single = move |index: u32| 1 << (index & (width - 1));
+        let single = move |index: u32| 1u64 << (index & (width - 1));
         Some(match operation {
             "cselect" | "cmov" => each(|a: u64, b: u64, condition: bool| if condition { a } else { b }),
             "brev" => each(move |a: u64| a.reverse_bits() >> (64 - width)),
-            "bfm" => each(move |count: u32, first: u32| (single(count) - 1u64) << (first & (width - 1))),
+            "bfm" => each(move |count: u32, first: u32| {
+                !(u64::MAX << (count & (width - 1))) << (first & (width - 1))
+            }),
             "bitset0" => each(move |index: u32, a: u64| a & !single(index)),
             "bitset1" => each(move |index: u32, a: u64| a | single(index)),
             "bitcmp0" => each(move |a: u64, index: u32| a & single(index) == 0),

@@ -31,7 +31,7 @@ impl Type {
     }
 
     #[inline(always)]
-    pub fn is_float(self) -> bool {
+    pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
@@ -205,6 +205,18 @@ pub(crate) fn round_to_odd(value: f64) -> f32 {
     f32::from_bits((nearest.to_bits() - u32::from(too_big)) | u32::from(inexact))
 }
 
+/// The sum, with its last bit set if anything was lost, so that it can be rounded again. It must not overflow.
+#[inline(always)]
+pub(super) fn sum_to_odd(a: f32, b: f32) -> f32 {
+    let nearest = a + b;
+    let part_of_b = nearest - a;
+    let lost = (a - (nearest - part_of_b)) + (b - part_of_b);
+    // With an infinite or NaN term `lost` is a NaN, which this comparison rejects.
+    let inexact = u32::from(lost.abs() > 0.0);
+    let too_big = inexact & (lost.to_bits() ^ nearest.to_bits()) >> 31;
+    f32::from_bits((nearest.to_bits() - too_big) | inexact)
+}
+
 #[cfg(test)]
 mod tests {
     use half::{bf16, f16};
@@ -227,6 +239,15 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4096, ..Default::default() })]
+        #[test]
+        fn a_product_and_a_sum_of_f16_are_rounded_once(halves: [[u16; 3]; 64]) {
+            for [a, b, c] in halves.map(|three| three.map(|bits| widen_f16(bits.into()))) {
+                let in_f64 = round_to_odd(f64::from(a) * f64::from(b) + f64::from(c));
+                let found = sum_to_odd(a * b, c);
+                prop_assert!(narrow_f16(found) == narrow_f16(in_f64) || found.is_nan() && in_f64.is_nan());
+            }
+        }
+
         #[test]
         fn any_f32_narrows_as_the_half_crate_says(bits: u32) {
             let value = f32::from_bits(bits);

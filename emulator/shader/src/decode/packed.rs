@@ -37,7 +37,7 @@ impl Decoder {
             }
             _ => self.dot(name, fields, [low, high])?,
         };
-        Some(Operation::Vector(Box::new(op.finish())))
+        Some(Operation::Vector(Box::new(op)))
     }
 
     /// `v_pk_fmac_f16`, which is in VOP2.
@@ -73,7 +73,7 @@ impl Decoder {
                 if result.is_narrow() { (0, Field::half(upper)) } else { (upper.into(), Field::WORD) };
             let op = VectorOp::new(function, [a?, b?, c?], Operand::Vector(fields.destination as u16 + step));
             let clamp = fields.clamp && result.is_float();
-            Some(VectorOp { field, clamp, shuffle: fields.shuffle.clone(), ..op }.finish())
+            Some(VectorOp { field, clamp, shuffle: fields.shuffle.clone(), ..op })
         });
         Some(Box::new([low?, high?]))
     }

@@ -6,8 +6,8 @@ use super::scalar::relative_move;
 use crate::alu::{self, Function, Type};
 use crate::isa::Family;
 use crate::lanes::{bit, bits};
-use crate::operation::{Control, Dpp, Field, Operand, Operation, Shortcut, Source, Unused, VectorOp};
-use crate::wave::{mode, scalar, vector};
+use crate::operation::{Control, Dpp, Field, Operand, Operation, Source, Unused, VectorOp};
+use crate::wave::{scalar, vector};
 
 const SDWA: u32 = 249;
 
@@ -48,36 +48,7 @@ impl VectorOp {
             clamp: false,
             shuffle: None,
             relative: None,
-            shortcut: None,
         }
-    }
-
-    /// Works out whether the operation has a shortcut.
-    pub(super) fn finish(mut self) -> Self {
-        let Function { sources: kinds, result, .. } = self.function;
-        let is_whole = |source: &Source| source.field == Field::WORD && source.halves.is_none();
-        let plain = self.sources.iter().all(is_whole)
-            && !kinds.contains(&Type::F16)
-            && result != Type::F16
-            && (self.scale, self.clamp, self.relative) == (1.0, false, None)
-            && self.shuffle.is_none();
-        let (true, Operand::Vector(destination)) = (plain, self.destination) else {
-            return self;
-        };
-        let denormals =
-            kinds.iter().fold(result.denormal_mode() << 1, |bits, kind| bits | kind.denormal_mode());
-        let sources = std::array::from_fn(|index| match self.sources[index] {
-            _ if kinds[index] == Type::None => 0,
-            Source { operand: Operand::Vector(register), clear: 0, invert: 0, .. } => register,
-            _ => vector::SOURCES[index],
-        });
-        self.shortcut = Some(Shortcut {
-            mode: (denormals | result.rounding_mode() | mode::VGPR_INDEXING, denormals),
-            sources,
-            copied: (0..3).map(|index| u8::from(sources[index] == vector::SOURCES[index]) << index).sum(),
-            destination: (self.field == Field::WORD).then_some(destination),
-        });
-        self
     }
 }
 
@@ -166,7 +137,7 @@ impl Decoder {
             let name = self.name("vopd", opcode)?.strip_prefix("dual_")?;
             self.vector_alu(name, Fields { sources, destination, ..Fields::default() }, 2)
         });
-        Some(Operation::Pair(Box::new([x?.finish(), y?.finish()])))
+        Some(Operation::Pair(Box::new([x?, y?])))
     }
 
     fn vector(&self, name: &str, mut fields: Fields) -> Option<Operation> {
@@ -180,7 +151,7 @@ impl Decoder {
                     (VECTORS + fields.destination, fields.sources[0].checked_sub(VECTORS)?);
                 let [there, back] =
                     [fields, back].map(|fields| self.vector_alu(&name.replace("swap", "mov"), fields, 1));
-                return Some(Operation::Pair(Box::new([there?.finish(), back?.finish()])));
+                return Some(Operation::Pair(Box::new([there?, back?])));
             }
             "accvgpr_mov_b32" => {
                 fields.sources[0] += u32::from(vector::ACCUMULATORS);
@@ -198,7 +169,7 @@ impl Decoder {
             }
             _ => self.vector_alu(name, fields, 1)?,
         };
-        Some(Operation::Vector(Box::new(op.finish())))
+        Some(Operation::Vector(Box::new(op)))
     }
 
     /// Makes the operands explicit that `name` implies, and returns the name of what is then left to do.

@@ -32,7 +32,7 @@ impl Action {
 
 /// Adds the `size` bytes at a location, joining them to the last range if they start in it or at its end.
 #[inline(always)]
-pub(super) fn include(ranges: &mut Vec<Range<u64>>, location: Location, size: u32) {
+pub(crate) fn include(ranges: &mut Vec<Range<u64>>, location: Location, size: u32) {
     let Location::Global(start) = location else { return };
     let end = start.saturating_add(size.into());
     match ranges.last_mut() {

@@ -68,6 +68,22 @@ impl Buffer {
         u64::from(self.records) * u64::from(self.stride.max(1))
     }
 
+    /// The address of offset 0, if the bytes before `end` are all in range and in a row, for an access with no index.
+    #[inline(never)]
+    pub fn start_of_plain_bytes(
+        wave: &Wave,
+        family: Family,
+        (first, scalar_offset): (u8, u32),
+        end: u64,
+    ) -> Option<u64> {
+        let buffer = Self::new(wave, first, family, false, scalar_offset);
+        let is_plain = buffer.swizzle.is_none() && !buffer.adds_lane && end <= 1 << 32;
+        match buffer.locate(0, 0, end - 1, 1) {
+            Location::Global(last) if is_plain => Some(last - (end - 1)),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     pub fn locate(&self, lane: usize, index: u32, offset: u64, size: u32) -> Location {
         let index = index.wrapping_add(if self.adds_lane { lane as u32 } else { 0 });

@@ -14,7 +14,7 @@ const DEBUG_TRAP: u32 = 3;
 
 impl Machine<'_> {
     #[inline(always)]
-    pub(super) fn control(&mut self, wave: &mut Wave, control: &Control) -> Result<(), Exception> {
+    pub fn control(&mut self, wave: &mut Wave, control: &Control) -> Result<(), Exception> {
         match *control {
             Control::Branch { condition, expected, offset } => {
                 if wave.holds(condition) == expected {
@@ -23,6 +23,13 @@ impl Machine<'_> {
             }
             Control::GlobalBarrier { resource, count, waits } => {
                 return self.global_barrier(wave, resource, count, waits);
+            }
+            Control::End => wave.state = State::Ended,
+            Control::Barrier { signal, wait } => {
+                wave.arrivals += u64::from(signal);
+                if wait {
+                    wave.state = State::AtBarrier;
+                }
             }
             _ => self.rare_control(wave, *control),
         }
@@ -64,8 +71,10 @@ impl Machine<'_> {
             self.memory.bus.note_trap(wave.site(own_address, "s_trap"));
         }
         match control {
-            // The first two are handled above, and the others by the loop over blocks.
+            // The last two are handled by the loop over blocks, and the others above.
             Control::Branch { .. }
+            | Control::End
+            | Control::Barrier { .. }
             | Control::GlobalBarrier { .. }
             | Control::Sleep
             | Control::InvalidateInstructions => {}
@@ -73,13 +82,6 @@ impl Machine<'_> {
                 let target = target.map_or(wave.pc, |target| wave.uniform(target, true));
                 wave.set(link, wave.pc, true);
                 wave.pc = target.wrapping_add_signed(offset.into()) & !3;
-            }
-            Control::End => wave.state = State::Ended,
-            Control::Barrier { signal, wait } => {
-                wave.arrivals += u64::from(signal);
-                if wait {
-                    wave.state = State::AtBarrier;
-                }
             }
             // The driver's workaround for saving waves makes those of gfx11.0 privileged, and such waves cannot trap.
             Control::Trap(_) if self.launch.dispatch.gfx_target_version / 100 == 1100 => {}

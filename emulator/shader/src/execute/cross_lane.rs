@@ -1,15 +1,20 @@
 //! Moves between lanes.
 
 use crate::isa::Family;
-use crate::lanes::{Register, bit, bits, join, lanes_in};
+use crate::lanes::{Register, Width, bit, bits, join, lanes_in};
 use crate::operation::{CrossLane, Pattern};
 use crate::wave::Wave;
 
+impl Family {
+    /// gfx10 and gfx11 run a wave64 as two halves, and the LDS crossbar serves one at a time.
+    pub(crate) fn crossbar_lanes(self, width: Width) -> usize {
+        if matches!(self, Self::Gfx10 | Self::Gfx11) { 32 } else { width.lanes() }
+    }
+}
+
 #[inline(never)]
 pub(super) fn execute(wave: &mut Wave, op: &CrossLane, family: Family) {
-    let (exec, lanes) = (wave.exec(), wave.width.lanes());
-    // gfx10 and gfx11 run a wave64 as two halves, and the LDS crossbar serves one at a time.
-    let reach = if matches!(family, Family::Gfx10 | Family::Gfx11) { 32 } else { lanes };
+    let (exec, lanes, reach) = (wave.exec(), wave.width.lanes(), family.crossbar_lanes(wave.width));
     let addressed = |wave: &Wave, address: u16, offset: u32, lane: usize| {
         lane & !(reach - 1) | (wave.vector(address).0[lane].wrapping_add(offset) as usize / 4) & (reach - 1)
     };

@@ -3,11 +3,11 @@
 use crate::alu::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16, without_denormal};
 use crate::lanes::{bits, signed_bits};
 use crate::operation::{Element, Field, Matrix, MatrixOp, Operand};
-use crate::simd::{Avx2, accelerated};
+use crate::simd::{Simd, accelerated};
 use crate::wave::Wave;
 
 #[inline(never)]
-pub(super) fn execute(wave: &mut Wave, op: &MatrixOp, simd: Option<Avx2>) {
+pub(super) fn execute(wave: &mut Wave, op: &MatrixOp, simd: Option<Simd>) {
     let [a, b, mut sums] = op.inputs.each_ref().map(|matrix| flushed(op, matrix, read(wave, matrix)));
     accelerated(
         simd,

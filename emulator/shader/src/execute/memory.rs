@@ -46,7 +46,7 @@ fn extend(value: u32, bytes: u32, signed: bool) -> u32 {
 
 /// What a register that held `old` holds after a load of `size` bytes, which are the low ones of `value`.
 #[inline(always)]
-pub(super) fn loaded(old: u32, value: u32, (size, signed, field): (u32, bool, Field), sram_ecc: bool) -> u32 {
+pub(crate) fn loaded(old: u32, value: u32, (size, signed, field): (u32, bool, Field), sram_ecc: bool) -> u32 {
     // ECC covers whole registers, so a load cannot keep half of one (LLVM's `d16PreservesUnusedBits`).
     let kept = if sram_ecc { 0 } else { old };
     if size == 4 { value } else { field.insert(kept, extend(value, size, signed)) }
@@ -55,21 +55,13 @@ pub(super) fn loaded(old: u32, value: u32, (size, signed, field): (u32, bool, Fi
 impl Machine<'_> {
     #[inline(never)]
     pub(super) fn vector_memory(&mut self, wave: &mut Wave, op: &MemoryOp) -> Result<(), Exception> {
-        match self.access_whole_wave(wave, op) {
-            Some(outcome) => outcome?,
-            None => self.access_lane_by_lane(wave, op)?,
-        }
+        self.with_addresses::<false>(wave, op)?;
         let stores = matches!(op.action, Action::Store { .. });
         self.memory.finish(stores && !matches!(op.address, Address::Scratch { .. } | Address::Lds { .. }));
         if let Some(size) = op.transposed {
             super::cross_lane::transpose(wave, op.destination, size as usize);
         }
         Ok(())
-    }
-
-    #[inline(never)]
-    fn access_lane_by_lane(&mut self, wave: &mut Wave, op: &MemoryOp) -> Result<(), Exception> {
-        self.with_addresses::<false>(wave, op)
     }
 
     /// Works out how the lanes find their addresses. Then it makes the access, or only `LISTS` its pieces.
@@ -449,13 +441,6 @@ impl Machine<'_> {
     #[inline(never)]
     pub(super) fn scalar_memory(&mut self, wave: &mut Wave, op: &ScalarMemoryOp) -> Result<(), Exception> {
         let locate = self.scalar_addresses(wave, op);
-        if let Action::Load { bytes: bytes @ 4.., .. } = op.action
-            && !op.is_buffer
-            && let Location::Global(address) = locate(0, 4)
-            && let Some(outcome) = self.load_scalars(wave, op, address, bytes)
-        {
-            return outcome;
-        }
         let register = |byte: u32| op.data.wrapping_add(byte as u8 / 4);
         let (bytes, size) = (op.action.bytes(), op.action.bytes().min(4));
         let pieces = (0..bytes).step_by(4).map(|byte| locate(byte, size));

@@ -10,23 +10,24 @@ mod pieces;
 mod scalar;
 mod texture;
 mod vector;
-mod wave_access;
 
-use std::hint::cold_path;
 use std::ops::Range;
 
+pub(crate) use self::announce::include;
 pub(crate) use self::buffer::Buffer;
-pub(crate) use self::memory::Location;
-pub(crate) use self::scalar::index_from_m0;
+pub(crate) use self::memory::{Location, loaded};
+pub(crate) use self::scalar::{flush, index_from_m0};
 pub(crate) use self::vector::{indexed, steps};
-use crate::cache::Fetcher;
+use crate::cache::{Block, Ending, Fetcher};
 use crate::decode::Instruction;
 use crate::launch::Launch;
-use crate::memory::{Exception, Memory};
-use crate::operation::{Control, Operation};
-use crate::simd::{Avx2, accelerated};
+use crate::memory::{Exception, Memory, is_canonical};
+use crate::operation::Operation;
+use crate::plan::{Plan, Planned, Staging};
+use crate::simd::Simd;
+use crate::step::{Flow, Step, Stop};
 use crate::trap::{Cause, Layout};
-use crate::wave::{State, Wave, mode};
+use crate::wave::{State, Wave};
 use crate::{Error, Piece, Site, WaveEvent};
 
 /// Everything but the wave that an instruction can touch.
@@ -36,11 +37,13 @@ pub(crate) struct Machine<'a> {
     pub lds: &'a mut [u32],
     /// Room for the addresses of the access that is being announced.
     pub ranges: &'a mut Vec<Range<u64>>,
+    /// Room for a copy of what a load reads.
+    pub staging: &'a mut Staging,
     /// What an inspected instruction touches, or the one that ended the workgroup.
     pub pieces: &'a mut Vec<Piece>,
     /// The instruction that ended the workgroup with an error.
     pub culprit: Option<Site>,
-    pub simd: Option<Avx2>,
+    pub simd: Option<Simd>,
     /// The workgroup's count of wave-instructions.
     pub executed: u64,
 }
@@ -54,61 +57,75 @@ pub(crate) enum TurnEnd {
 
 impl Machine<'_> {
     /// Runs `wave` until it stops or sleeps, or `self.executed` reaches `limit`.
+    #[inline(never)]
     pub fn run(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<TurnEnd, Error> {
-        accelerated(
-            self.simd,
-            #[inline(always)]
-            || {
-                while wave.state == State::Running && self.executed < limit {
-                    let block = fetcher.block(self.launch, &mut self.memory, wave.pc)?;
-                    // Only a block's last instruction looks at the program counter.
-                    wave.pc = block.end;
-                    self.executed += block.length;
-                    let skips_vectors = wave.mode() & mode::SKIP_VECTORS != 0;
-                    for (pc, instruction) in &block.instructions {
-                        if skips_vectors {
-                            cold_path();
-                            if instruction.operation.is_vector() {
-                                continue;
-                            }
-                        }
-                        if let Err(exception) = self.step(wave, &instruction.operation) {
-                            self.raise(wave, *pc, instruction, exception)?;
-                            break;
-                        }
-                    }
-                    match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
-                        Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => {
-                            return Ok(TurnEnd::Slept);
-                        }
-                        Some(Operation::Control(Control::InvalidateInstructions)) => {
-                            fetcher.shared.invalidate()
-                        }
-                        _ => {}
-                    }
+        while wave.state == State::Running && self.executed < limit {
+            let block = fetcher.block(self.launch, &mut self.memory, wave)?;
+            let plan = block.plan(self.launch, wave);
+            // Only a block's last instruction looks at the program counter.
+            wave.pc = block.end;
+            self.executed += block.length;
+            let stop = Step::run(wave, self, &plan.steps);
+            if stop.flow() != Flow::Next {
+                self.resume(wave, (block, plan), stop)?;
+                match block.ending {
+                    Ending::Sleeps => return Ok(TurnEnd::Slept),
+                    Ending::InvalidatesInstructions => fetcher.invalidate(),
+                    Ending::Plain => {}
                 }
-                Ok(TurnEnd::Worked)
-            },
-        )
+            }
+        }
+        Ok(TurnEnd::Worked)
+    }
+
+    /// Goes on with a block whose steps have stopped.
+    #[inline(never)]
+    fn resume(
+        &mut self,
+        wave: &mut Wave,
+        (block, plan): (&Block, &Plan),
+        mut stop: Stop,
+    ) -> Result<(), Error> {
+        while stop.flow() != Flow::Next {
+            let (position, rest) = plan.instruction_at(plan.steps.len() - stop.left());
+            let (pc, instruction) = &block.instructions[position];
+            if let Err(exception) = self.complete(wave, &instruction.operation, stop.flow()) {
+                return self.raise(wave, *pc, instruction, exception);
+            }
+            stop = Step::run(wave, self, rest);
+        }
+        Ok(())
     }
 
     /// Runs one instruction, for a caller outside the interpreter's loop.
-    #[inline(never)]
-    pub fn step_apart(&mut self, wave: &mut Wave, operation: &Operation) -> Result<(), Exception> {
-        accelerated(
-            self.simd,
-            #[inline(always)]
-            || self.step(wave, operation),
-        )
+    #[inline(always)]
+    pub fn step_apart(
+        &mut self,
+        wave: &mut Wave,
+        Planned { operation, steps }: Planned,
+    ) -> Result<(), Exception> {
+        let flow = Step::run(wave, self, steps).flow();
+        self.complete(wave, operation, flow)
     }
 
+    /// Does what an instruction's steps have left to do.
     #[inline(always)]
-    fn step(&mut self, wave: &mut Wave, operation: &Operation) -> Result<(), Exception> {
+    fn complete(&mut self, wave: &mut Wave, operation: &Operation, flow: Flow) -> Result<(), Exception> {
+        match flow {
+            Flow::Next => Ok(()),
+            Flow::General => self.general(wave, operation),
+            Flow::Vetoed => Err(Exception::Vetoed),
+        }
+    }
+
+    /// The path that every instruction can take.
+    #[inline(never)]
+    pub fn general(&mut self, wave: &mut Wave, operation: &Operation) -> Result<(), Exception> {
         match operation {
             Operation::Nop | Operation::Wait(_) => {}
             Operation::Scalar(op) => scalar::execute(wave, op)?,
-            Operation::Vector(op) => vector::execute(wave, op, self.simd)?,
-            Operation::Pair(ops) => vector::execute_pair(wave, ops, self.simd)?,
+            Operation::Vector(op) => vector::execute(wave, std::slice::from_ref(op), self)?,
+            Operation::Pair(ops) => vector::execute(wave, &ops[..], self)?,
             Operation::CrossLane(op) => cross_lane::execute(wave, op, self.launch.isa.family),
             Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
             Operation::Memory(op) => self.vector_memory(wave, op)?,
@@ -138,7 +155,7 @@ impl Machine<'_> {
         self.culprit = (!wave.in_trap).then_some(site);
         Err(match exception {
             Exception::MemoryViolation => {
-                let wild = self.pieces.iter().find(|piece| !matches!(piece.address as i64 >> 47, 0 | -1));
+                let wild = self.pieces.iter().find(|piece| !is_canonical(piece.address));
                 let lane = wild.map_or(site.lane, |piece| piece.lane);
                 self.trap(wave, Site { lane, ..site }, Cause::MemoryViolation);
                 return Ok(());

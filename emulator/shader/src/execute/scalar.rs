@@ -15,7 +15,9 @@ pub(super) fn execute(wave: &mut Wave, op: &ScalarOp) -> Result<(), Exception> {
         if let Operand::Scalar(index) = &mut a {
             *index = index.wrapping_add(index_from_m0(wave, relative.source) as u8);
         }
-        destination = destination.wrapping_add(index_from_m0(wave, relative.destination) as u8);
+        // The emulator's own registers lie past the null register.
+        destination =
+            destination.wrapping_add(index_from_m0(wave, relative.destination) as u8).min(scalar::DISCARD);
     }
     let (a, b) = (
         wave.uniform(a, function.sources[0].is_wide()),
@@ -53,7 +55,7 @@ pub(crate) fn index_from_m0(wave: &Wave, field: Option<Field>) -> u32 {
 
 /// `word`, or a zero of its sign if it is a denormal. For an f64 it is the high word.
 #[inline(always)]
-pub(super) fn flush(kind: Type, word: u32) -> u32 {
+pub(crate) fn flush(kind: Type, word: u32) -> u32 {
     if word & kind.exponent() == 0 { word & kind.sign() } else { word }
 }
 

@@ -1,16 +1,20 @@
 //! The vector ALU: sources and their modifiers, the function, result modifiers, then the masked write.
 
+use super::Machine;
 use super::scalar::{flush, index_from_m0};
-use crate::alu::{Lanes, Type, narrow_f16, widen_f16};
-use crate::lanes::{Register, Width, bits, join, lanes_in, signed_bits};
+use crate::alu::{Input, Type, VectorOperands, narrow_f16, widen_f16};
+use crate::lanes::{Register, Width, bits, join, lanes_in};
 use crate::memory::Exception;
-use crate::operation::{Dpp, Field, Operand, Shortcut, Source, Unused, VectorOp};
-use crate::simd::{Avx2, accelerated};
+use crate::modifier::{Adjustment, Selection};
+use crate::operation::{Dpp, Field, Operand, Source, VectorOp};
+use crate::simd::accelerated;
+use crate::slot::Slot;
+use crate::step::Step;
 use crate::wave::vector::{RESULTS, SOURCES};
 use crate::wave::{Wave, mode, scalar};
 
 /// What an operation has computed and not yet written.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Outcome {
     lanes: u64,
     flags: u64,
@@ -18,77 +22,23 @@ struct Outcome {
     step: u32,
 }
 
-#[inline(always)]
-pub(super) fn execute(wave: &mut Wave, op: &VectorOp, simd: Option<Avx2>) -> Result<(), Exception> {
-    let outcome = match shortcut(wave, op) {
-        Some(shortcut @ &Shortcut { destination: Some(destination), .. })
-            if wave.exec() == wave.width.mask() =>
-        {
-            let outcome = compute_plain(wave, op, shortcut, destination, simd);
-            write_flags(wave, op, outcome);
-            return Ok(());
-        }
-        _ => compute(wave, op, RESULTS[0], simd)?,
-    };
-    write(wave, op, RESULTS[0], outcome);
-    Ok(())
-}
-
-/// Both operations read before either writes.
-#[inline(always)]
-pub(super) fn execute_pair(
-    wave: &mut Wave,
-    [first, second]: &[VectorOp; 2],
-    simd: Option<Avx2>,
-) -> Result<(), Exception> {
-    let outcome = compute(wave, first, RESULTS[1], simd)?;
-    execute(wave, second, simd)?;
-    write(wave, first, RESULTS[1], outcome);
-    Ok(())
-}
-
-#[inline(always)]
-fn shortcut<'a>(wave: &Wave, op: &'a VectorOp) -> Option<&'a Shortcut> {
-    op.shortcut.as_ref().filter(|shortcut| wave.mode() & shortcut.mode.0 == shortcut.mode.1)
-}
-
-#[inline(always)]
-fn compute(wave: &mut Wave, op: &VectorOp, result: u16, simd: Option<Avx2>) -> Result<Outcome, Exception> {
-    match shortcut(wave, op) {
-        Some(shortcut) => Ok(compute_plain(wave, op, shortcut, result, simd)),
-        None => compute_apart(wave, op, result, simd),
-    }
-}
-
-/// Keeps the long path out of the interpreter's loop.
+/// All the operations read before any writes.
 #[inline(never)]
-fn compute_apart(
-    wave: &mut Wave,
-    op: &VectorOp,
-    result: u16,
-    simd: Option<Avx2>,
-) -> Result<Outcome, Exception> {
+pub(super) fn execute(wave: &mut Wave, ops: &[VectorOp], machine: &mut Machine) -> Result<(), Exception> {
     accelerated(
-        simd,
+        machine.simd,
         #[inline(always)]
-        || compute_modified(wave, op, result, simd),
+        || {
+            let mut outcomes = [Outcome::default(); 2];
+            for ((op, result), outcome) in ops.iter().zip(RESULTS).zip(&mut outcomes) {
+                *outcome = compute(wave, op, result, machine)?;
+            }
+            for ((op, result), outcome) in ops.iter().zip(RESULTS).zip(outcomes).rev() {
+                write(wave, op, result, outcome);
+            }
+            Ok(())
+        },
     )
-}
-
-#[inline(always)]
-fn compute_plain(
-    wave: &mut Wave,
-    op: &VectorOp,
-    shortcut: &Shortcut,
-    result: u16,
-    simd: Option<Avx2>,
-) -> Outcome {
-    for index in lanes_in(shortcut.copied.into()) {
-        let (source, kind) = (&op.sources[index], op.function.sources[index]);
-        copy_source(wave, source.operand, kind, index);
-        apply_signs(wave.vectors.pair_mut(SOURCES[index]), wave.width, source, kind);
-    }
-    call(wave, op, &shortcut.sources, result, wave.exec(), simd)
 }
 
 /// Copies a source to its own pair of registers.
@@ -110,26 +60,31 @@ fn copy_source(wave: &mut Wave, operand: Operand, kind: Type, index: usize) {
     }
 }
 
-#[inline(always)]
-fn apply_signs(words: &mut [Register; 2], width: Width, source: &Source, kind: Type) {
-    if source.clear | source.invert != 0 {
-        words[usize::from(kind.is_wide())].update(width, |_, word| word & !source.clear ^ source.invert);
+/// Applies the function to [`SOURCES`], and gives each active lane's flag.
+#[inline(never)]
+fn call(wave: &mut Wave, op: &VectorOp, destination: u16, active: u64, machine: &mut Machine) -> u64 {
+    let (function, flags_in) = (&op.function, wave.uniform(op.flags_in, wave.width == Width::Wave64));
+    let Some(simd) = machine.simd else {
+        return lanes_in(active).fold(0, |flags, lane| {
+            let sources = SOURCES.map(|register| wave.vectors.lane(register, lane, true));
+            let (value, flag) = function.call(sources, flags_in >> lane & 1 != 0);
+            wave.vectors.set_lane(destination, lane, value, true);
+            flags | u64::from(flag) << lane
+        });
+    };
+    wave.set(scalar::SHUFFLED_EXEC, active, true);
+    wave.set(scalar::HELD, flags_in, true);
+    for half in 0..wave.width.lanes() as u8 / 32 {
+        let operands = VectorOperands {
+            sources: SOURCES.map(|register| Input::Lanes(Slot::new(register, half))),
+            destination: Slot::new(destination, half),
+            exec: scalar::SHUFFLED_EXEC + half,
+            flags_in: scalar::HELD + half,
+            flags_out: scalar::HELD + half,
+        };
+        Step::run(wave, machine, &[function.vector_step(simd, operands)]);
     }
-}
-
-#[inline(always)]
-fn call(
-    wave: &mut Wave,
-    op: &VectorOp,
-    sources: &[u16; 3],
-    destination: u16,
-    active: u64,
-    simd: Option<Avx2>,
-) -> Outcome {
-    let flags =
-        if op.function.reads_flag { wave.uniform(op.flags_in, wave.width == Width::Wave64) } else { 0 };
-    let mut lanes = Lanes { file: &mut wave.vectors, sources, destination, flags, active };
-    Outcome { lanes: active, flags: op.function.call_wave(simd, &mut lanes) & active, step: 0 }
+    wave.pair(scalar::HELD) & active
 }
 
 #[inline(always)]
@@ -152,12 +107,7 @@ pub(crate) fn steps(wave: &Wave, op: &VectorOp) -> [u32; 4] {
 }
 
 #[inline(always)]
-fn compute_modified(
-    wave: &mut Wave,
-    op: &VectorOp,
-    result: u16,
-    simd: Option<Avx2>,
-) -> Result<Outcome, Exception> {
+fn compute(wave: &mut Wave, op: &VectorOp, result: u16, machine: &mut Machine) -> Result<Outcome, Exception> {
     let (function, mode, width, steps) = (&op.function, wave.mode(), wave.width, steps(wave, op));
     let mut lanes = if let Operand::Scalar(_) = op.destination { 1 } else { wave.exec() };
     for (index, (source, &kind)) in op.sources.iter().zip(&function.sources).enumerate() {
@@ -171,17 +121,22 @@ fn compute_modified(
             }
             (operand, _) => copy_source(wave, operand, kind, index),
         }
-        let flushes = kind.denormal_mode() & !mode != 0 && !function.keeps_denormals;
-        modify_source(wave.vectors.pair_mut(SOURCES[index]), width, source, kind, flushes);
+        modify_source(
+            wave.vectors.pair_mut(SOURCES[index]),
+            width,
+            source,
+            kind,
+            op.flushes_source(kind, mode),
+        );
     }
-    let outcome = call(wave, op, &SOURCES, result, lanes, simd);
+    let flags = call(wave, op, result, lanes, machine);
     if mode & function.result.rounding_mode() != 0 {
         round_lanes(wave, op, result, lanes)?;
     }
     if function.result.is_float() {
         modify_result(wave.vectors.pair_mut(result), width, op, mode);
     }
-    Ok(Outcome { step: steps[3], ..outcome })
+    Ok(Outcome { lanes, flags, step: steps[3] })
 }
 
 #[cold]
@@ -221,17 +176,13 @@ fn flush_lanes([low, high]: &mut [Register; 2], width: Width, kind: Type) {
 
 #[inline(always)]
 fn modify_source(words: &mut [Register; 2], width: Width, source: &Source, kind: Type, flushes: bool) {
-    let Field { first, count } = source.field;
-    if source.sign_extend {
-        words[0].update(width, |_, word| signed_bits(word, first, count) as u32);
-    } else if source.field != Field::WORD {
-        words[0].update(width, |_, word| bits(word, first, count));
+    let selection = source.selection();
+    if selection != Selection::WORD {
+        words[0].update(width, |_, word| selection.of(word));
     }
-    if let Some(halves) = source.halves {
-        let [low, high] = halves.map(|high| Field::half(high).first);
-        words[0].update(width, |_, word| bits(word, low, 16) | word >> high << 16);
+    if source.clear | source.invert != 0 {
+        words[usize::from(kind.is_wide())].update(width, |_, word| word & !source.clear ^ source.invert);
     }
-    apply_signs(words, width, source, kind);
     if flushes {
         flush_lanes(words, width, kind);
     }
@@ -243,39 +194,25 @@ fn modify_source(words: &mut [Register; 2], width: Width, source: &Source, kind:
 #[inline(always)]
 fn modify_result(words: &mut [Register; 2], width: Width, op: &VectorOp, mode: u32) {
     let kind = op.function.result;
-    let flushes = kind.denormal_mode() << 1 & !mode != 0;
-    // Hardware ignores the output modifier in IEEE mode and where denormal results are kept.
-    let scale = if flushes && mode & mode::IEEE == 0 { op.scale } else { 1.0 };
-    if scale != 1.0 || op.clamp {
-        scale_and_clamp(words, width, op, scale, mode & mode::DX10_CLAMP != 0);
+    if let Some(adjustment) = op.adjustment(mode) {
+        adjust_lanes(words, width, kind, adjustment);
     }
     if kind == Type::F16 {
         words[0].update(width, |_, word| narrow_f16(f32::from_bits(word)));
     }
-    if flushes {
+    if op.flushes_result(mode) {
         flush_lanes(words, width, kind);
     }
 }
 
 #[inline(never)]
-fn scale_and_clamp(
-    [low, high]: &mut [Register; 2],
-    width: Width,
-    op: &VectorOp,
-    scale: f32,
-    nan_to_zero: bool,
-) {
-    let adjust = |value: f64| match value * f64::from(scale) {
-        value if !op.clamp => value,
-        value if value <= 0.0 || value.is_nan() && nan_to_zero => 0.0,
-        value => value.clamp(0.0, 1.0),
-    };
+fn adjust_lanes([low, high]: &mut [Register; 2], width: Width, kind: Type, adjustment: Adjustment) {
     for lane in 0..width.lanes() {
-        if op.function.result.is_wide() {
-            let value = adjust(f64::from_bits(join(low.0[lane], high.0[lane]))).to_bits();
+        if kind.is_wide() {
+            let value = adjustment.of(f64::from_bits(join(low.0[lane], high.0[lane]))).to_bits();
             (low.0[lane], high.0[lane]) = (value as u32, (value >> 32) as u32);
         } else {
-            low.0[lane] = (adjust(f32::from_bits(low.0[lane]).into()) as f32).to_bits();
+            low.0[lane] = adjustment.of_word(low.0[lane]);
         }
     }
 }
@@ -286,17 +223,11 @@ fn write(wave: &mut Wave, op: &VectorOp, result: u16, outcome: Outcome) {
     match op.destination {
         _ if kind == Type::None => {}
         Operand::Vector(register) => {
-            let (register, mut written) = (indexed(register, outcome.step), u32::MAX);
+            let (register, placement) = (indexed(register, outcome.step), op.placement());
             if op.field != Field::WORD {
-                let Field { first, count } = op.field;
-                let extension = if op.unused == Unused::SignExtend { u32::MAX } else { op.field.mask() };
-                wave.vector_mut(result)
-                    .update(width, |_, word| (signed_bits(word, 0, count) as u32) << first & extension);
-                if op.unused == Unused::Preserve {
-                    written = op.field.mask();
-                }
+                wave.vector_mut(result).update(width, |_, word| placement.of(word));
             }
-            wave.vectors.merge(width, register, result, outcome.lanes, written);
+            wave.vectors.merge(width, register, result, outcome.lanes, placement.written);
             if kind.is_wide() {
                 wave.vectors.merge(width, register + 1, result + 1, outcome.lanes, u32::MAX);
             }
@@ -304,11 +235,6 @@ fn write(wave: &mut Wave, op: &VectorOp, result: u16, outcome: Outcome) {
         Operand::Scalar(register) => wave.set(register, wave.vectors.lane(result, 0, false), false),
         Operand::Constant(_) | Operand::Condition(_) => {}
     }
-    write_flags(wave, op, outcome);
-}
-
-#[inline(always)]
-fn write_flags(wave: &mut Wave, op: &VectorOp, outcome: Outcome) {
     if op.function.writes_flag {
         wave.set_mask(op.flags_out, outcome.flags);
         if op.writes_exec {

@@ -7,6 +7,7 @@ use crate::execute::Machine;
 use crate::lanes::{bits, signed_bits};
 use crate::memory::Exception;
 use crate::operation::{Action, Address, Counter, Field, Operation};
+use crate::plan::Planned;
 use crate::wave::{Wave, scalar};
 
 fn low_bytes(count: u8) -> u32 {
@@ -19,7 +20,7 @@ impl Inspection<'_> {
         &mut self,
         machine: &mut Machine<'_>,
         wave: &mut Wave,
-        (operation, footprint): (&Operation, &Footprint),
+        (planned @ Planned { operation, .. }, footprint): (Planned, &Footprint),
         site: Site,
     ) -> Result<(), Exception> {
         let (action, coherence, address) = match operation {
@@ -58,7 +59,7 @@ impl Inspection<'_> {
             self.inspector.begin_access(&mut access);
         }
         let origin = access.origin;
-        let outcome = machine.step_apart(wave, operation);
+        let outcome = machine.step_apart(wave, planned);
         self.inspector.end_access();
         if let Err(Exception::Vetoed) = outcome {
             // It may be run again, and has filled no register.

@@ -16,13 +16,15 @@ pub use self::event::*;
 pub(crate) use self::footprint::Footprint;
 use self::footprint::{EXEC, Part};
 use self::undefined::Undefined;
-use crate::cache::{Block, Fetcher};
+use crate::cache::{Block, Ending, Fetcher};
 use crate::decode::Instruction;
 use crate::execute::{Machine, TurnEnd};
 use crate::lanes::Register;
 use crate::memory::Exception;
 use crate::operation::{Condition, Control, Counter, CrossLane, Operand, Operation};
+use crate::plan::Planned;
 use crate::simd::accelerated;
+use crate::step::Step;
 use crate::wave::{State, Wave, mode};
 use crate::{Coherence, Error, Launch};
 
@@ -69,19 +71,17 @@ impl Inspection<'_> {
             self.inspector.synchronise(wave.number, SyncStep::Leave);
         }
         while wave.state == State::Running && machine.executed < limit {
-            let block = fetcher.block(machine.launch, &mut machine.memory, wave.pc)?;
+            let block = fetcher.block(machine.launch, &mut machine.memory, wave)?;
             (wave.pc, machine.executed) = (block.end, machine.executed + block.length);
             accelerated(
                 machine.simd,
                 #[inline(always)]
                 || self.run_block(machine, wave, block),
             )?;
-            match block.instructions.last().map(|(_, instruction)| &instruction.operation) {
-                Some(Operation::Control(Control::Sleep | Control::GlobalBarrier { .. })) => {
-                    return Ok(TurnEnd::Slept);
-                }
-                Some(Operation::Control(Control::InvalidateInstructions)) => fetcher.shared.invalidate(),
-                _ => {}
+            match block.ending {
+                Ending::Sleeps => return Ok(TurnEnd::Slept),
+                Ending::InvalidatesInstructions => fetcher.invalidate(),
+                Ending::Plain => {}
             }
         }
         Ok(TurnEnd::Worked)
@@ -100,7 +100,7 @@ impl Inspection<'_> {
         };
         let once: Vec<_> = if is_indexing { all() } else { Vec::new() };
         let footprints = if is_indexing { &once } else { block.footprints.get_or_init(all) };
-        let mut waits = block.waits.iter().peekable();
+        let (plan, mut waits) = (block.plan(machine.launch, wave), block.waits.iter().peekable());
         for (position, ((pc, instruction), footprint)) in
             block.instructions.iter().zip(footprints).enumerate()
         {
@@ -110,11 +110,11 @@ impl Inspection<'_> {
             let outcome = if wave.mode() & mode::SKIP_VECTORS != 0 && instruction.operation.is_vector() {
                 Ok(())
             } else if wave.in_trap {
-                machine.step_apart(wave, &instruction.operation)
+                machine.general(wave, &instruction.operation)
             } else if footprint.is_relative {
                 self.step_relative(machine, wave, *pc, instruction)
             } else {
-                self.step(machine, wave, *pc, (instruction, footprint))
+                self.step(machine, wave, *pc, (instruction, footprint, plan.steps_of(position)))
             };
             if let Err(exception) = outcome {
                 return machine.raise(wave, *pc, instruction, exception);
@@ -133,7 +133,7 @@ impl Inspection<'_> {
         pc: u64,
         instruction: &Instruction,
     ) -> Result<(), Exception> {
-        self.step(machine, wave, pc, (instruction, &Footprint::of(instruction, wave)))
+        self.step(machine, wave, pc, (instruction, &Footprint::of(instruction, wave), &[Step::GENERAL]))
     }
 
     #[inline(always)]
@@ -142,9 +142,10 @@ impl Inspection<'_> {
         machine: &mut Machine<'_>,
         wave: &mut Wave,
         pc: u64,
-        (instruction, footprint): (&Instruction, &Footprint),
+        (instruction, footprint, steps): (&Instruction, &Footprint, &[Step]),
     ) -> Result<(), Exception> {
         let (operation, exec) = (&instruction.operation, wave.exec());
+        let planned = Planned { operation, steps };
         let lanes = if footprint.is_lanewise { exec } else { u64::MAX };
         let site = |wave: &Wave| wave.site(pc, instruction.mnemonic);
         let is_access =
@@ -166,15 +167,15 @@ impl Inspection<'_> {
         let undefined = &mut self.shadow.undefined;
         match operation {
             Operation::Texture(op) => self.texture(machine, wave, (operation, op, footprint), site(wave)),
-            _ if is_access => self.access(machine, wave, (operation, footprint), site(wave)),
+            _ if is_access => self.access(machine, wave, (planned, footprint), site(wave)),
             Operation::Scalar(_) | Operation::Vector(_) | Operation::Pair(_) | Operation::Matrix(_)
                 if !footprint.reads.iter().any(|part| undefined.may_affect(part, lanes)) =>
             {
                 let written = if let Operation::Matrix(_) = operation { u64::MAX } else { exec };
                 footprint.writes.iter().for_each(|part| undefined.define(part, written));
-                machine.step_apart(wave, operation)
+                machine.step_apart(wave, planned)
             }
-            _ => self.step_rare(machine, wave, (operation, footprint), site(wave)),
+            _ => self.step_rare(machine, wave, (planned, footprint), site(wave)),
         }
     }
 
@@ -191,7 +192,7 @@ impl Inspection<'_> {
         &mut self,
         machine: &mut Machine<'_>,
         wave: &mut Wave,
-        (operation, footprint): (&Operation, &Footprint),
+        (planned @ Planned { operation, .. }, footprint): (Planned, &Footprint),
         site: Site,
     ) -> Result<(), Exception> {
         let (exec, Shadow { undefined, counters, .. }) = (wave.exec(), &mut *self.shadow);
@@ -206,7 +207,7 @@ impl Inspection<'_> {
                 if wave.awaited_opening.is_none() {
                     self.inspector.synchronise(wave.number, SyncStep::ArriveInGrid(counters.tickets(0)));
                 }
-                machine.step_apart(wave, operation)?;
+                machine.step_apart(wave, planned)?;
                 if wave.awaited_opening.is_none() {
                     self.inspector.synchronise(wave.number, SyncStep::LeaveInGrid);
                 }
@@ -245,7 +246,7 @@ impl Inspection<'_> {
             _ => {
                 let likely_value = compared_value(operation, wave);
                 undefined.run_trials(wave, (footprint, lanes), likely_value, |wave| {
-                    machine.step_apart(wave, operation)
+                    machine.step_apart(wave, planned)
                 })?;
                 if footprint.writes_exec {
                     self.check_exec(wave, site);
@@ -253,7 +254,7 @@ impl Inspection<'_> {
                 return Ok(());
             }
         }
-        machine.step_apart(wave, operation)
+        machine.step_apart(wave, planned)
     }
 
     /// Reports lanes that run or not by an undefined value. The wave goes on as if that had been set.

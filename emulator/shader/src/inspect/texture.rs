@@ -53,7 +53,7 @@ impl Inspection<'_> {
             self.inspector.begin_access(&mut access);
             origin = access.origin;
         }
-        let outcome = machine.step_apart(wave, operation);
+        let outcome = machine.general(wave, operation);
         self.inspector.end_access();
         outcome?;
         footprint.writes.iter().for_each(|part| self.shadow.undefined.define(part, lanes));

@@ -1,0 +1,274 @@
+//! Compiles an ALU function into steps: one for scalar registers, and one for 32 lanes.
+
+use std::marker::PhantomData;
+
+use bytemuck::cast;
+
+use super::{Body, Closure, Signature, Type};
+use crate::lanes::{join, lanes_in};
+use crate::simd::Simd;
+use crate::slot::{Slot, Words, each};
+use crate::step::{Flow, Step};
+use crate::wave::{Uniform, Wave, scalar};
+
+#[derive(Clone, Copy)]
+pub(crate) struct ScalarOperands {
+    /// The low and the high word of each.
+    pub sources: [[Uniform; 2]; 2],
+    /// The registers for the low and the high word of the result.
+    pub destination: [u8; 2],
+    /// Whether SCC is to say that the result is not zero.
+    pub flags_nonzero: bool,
+    /// Whether the high word counts for that.
+    pub is_wide: bool,
+}
+
+/// A source for 32 lanes. One of 64 bits continues in the next register, and is never uniform.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Input {
+    Lanes(Slot),
+    Uniform(Uniform),
+}
+
+impl Input {
+    #[inline(always)]
+    fn read(&self, simd: Simd, wave: &Wave) -> Words {
+        match self {
+            Self::Lanes(slot) => simd.whole(*wave.vectors.at(*slot, 0)),
+            Self::Uniform(uniform) => simd.whole([uniform.read(wave); 32]),
+        }
+    }
+
+    #[inline(always)]
+    fn read_high(&self, wave: &Wave) -> Words {
+        match self {
+            Self::Lanes(slot) => *wave.vectors.at(*slot, 1),
+            Self::Uniform(_) => [0; 32],
+        }
+    }
+
+    fn read_lane(&self, wave: &Wave, lane: usize) -> u64 {
+        match *self {
+            Self::Lanes(slot) => join(wave.vectors.at(slot, 0)[lane], wave.vectors.at(slot, 1)[lane]),
+            Self::Uniform(uniform) => uniform.read(wave).into(),
+        }
+    }
+}
+
+/// Each mask is one scalar register.
+#[derive(Clone, Copy)]
+pub(crate) struct VectorOperands {
+    pub sources: [Input; 3],
+    /// It may be a source too.
+    pub destination: Slot,
+    pub exec: u8,
+    pub flags_in: u8,
+    pub flags_out: u8,
+}
+
+impl VectorOperands {
+    pub(super) fn discards_flags(&self) -> bool {
+        (scalar::DISCARD..scalar::HELD).contains(&self.flags_out)
+    }
+}
+
+/// Where the f16 operands are in their registers, for a step that converts them itself.
+#[derive(Clone, Copy)]
+pub(crate) struct HalfPlaces {
+    /// The first bit of each source, and of the result.
+    pub sources: [u8; 3],
+    pub result: u8,
+    /// Whether the destination keeps its other half, which is otherwise cleared.
+    pub keeps_rest: bool,
+}
+
+#[inline(always)]
+pub(super) fn scalar<A, F: Signature<A>>(simd: Simd, function: F, operands: ScalarOperands) -> Step {
+    Step::without_avx512(
+        simd,
+        #[inline(always)]
+        move |_, wave, _| {
+            let [a, b] = &operands.sources;
+            let sources =
+                [join(a[0].read(wave), a[1].read(wave)), join(b[0].read(wave), b[1].read(wave)), 0, 0];
+            let (value, flag) = function.apply(sources, wave.scc);
+            let (low, high) = (value as u32, (value >> 32) as u32);
+            if F::HAS_FLAG {
+                wave.scc = flag;
+            } else if operands.flags_nonzero {
+                wave.scc = (low != 0) | (high != 0) & operands.is_wide;
+            }
+            if F::RESULT != Type::None {
+                *wave.scalar_mut(operands.destination[0]) = low;
+            }
+            if F::RESULT.is_wide() {
+                *wave.scalar_mut(operands.destination[1]) = high;
+            }
+            Flow::Next
+        },
+    )
+}
+
+#[inline(always)]
+pub(super) fn vectorised<A, F: Signature<A>, const WRITES_FLAGS: bool>(
+    simd: Simd,
+    function: F,
+    operands: VectorOperands,
+) -> Step {
+    Step::new(
+        simd,
+        #[inline(always)]
+        move |simd, wave, _| {
+            let (exec, mut flags) = (wave.scalar(operands.exec), 0);
+            if exec != 0 {
+                let (mut high, mut sources) = ([0; 32], [[0; 32]; 3]);
+                for (words, input) in sources.iter_mut().zip(&operands.sources).take(F::SOURCES.len()) {
+                    *words = input.read(simd, wave);
+                }
+                let values;
+                if F::HAS_WIDE_OPERAND {
+                    ([values, high], flags) =
+                        apply_to_pairs(simd, &function, (wave, &operands), &sources, exec);
+                } else {
+                    (values, flags) =
+                        apply_to_words(simd, &function, &sources, wave.scalar(operands.flags_in));
+                }
+                if F::RESULT != Type::None {
+                    simd.merge(wave.vectors.at_mut(operands.destination, 0), values, exec);
+                }
+                if F::RESULT.is_wide() {
+                    simd.merge(wave.vectors.at_mut(operands.destination, 1), high, exec);
+                }
+            }
+            if WRITES_FLAGS {
+                *wave.scalar_mut(operands.flags_out) = flags & exec;
+            }
+            Flow::Next
+        },
+    )
+}
+
+/// [`vectorised`] for a function of f16 with no flags, which is given them as they are in the registers.
+#[inline(always)]
+pub(super) fn on_halves<A, F: Signature<A>>(
+    simd: Simd,
+    function: F,
+    operands: VectorOperands,
+    places: HalfPlaces,
+) -> Step {
+    let VectorOperands { sources: inputs, destination, exec, .. } = operands;
+    Step::new(
+        simd,
+        #[inline(always)]
+        move |simd, wave, _| {
+            let mut sources = [[0; 32]; 3];
+            for index in 0..F::SOURCES.len().min(3) {
+                sources[index] = inputs[index].read(simd, wave);
+                if F::SOURCES[index] == Type::F16 {
+                    sources[index] =
+                        simd.widen_f16(each(&sources[index], |word| word >> places.sources[index]));
+                }
+            }
+            let (exec, mut values) = (wave.scalar(exec), apply_to_words(simd, &function, &sources, 0).0);
+            let register = wave.vectors.at_mut(destination, 0);
+            if F::RESULT == Type::F16 {
+                let kept = if places.keeps_rest { !(0xffff << places.result) } else { 0 };
+                values = simd.narrow_f16(values);
+                for (value, old) in values.iter_mut().zip(&*register) {
+                    *value = *value << places.result | old & kept;
+                }
+            }
+            simd.merge(register, values, exec);
+            Flow::Next
+        },
+    )
+}
+
+/// The loop that the compiler vectorises. Gives the results and the flags.
+#[inline(always)]
+fn apply_to_words<A, F: Signature<A>>(
+    simd: Simd,
+    function: &F,
+    [a, b, c]: &[Words; 3],
+    flags: u32,
+) -> (Words, u32) {
+    let (mut values, mut flags) = ([0; 32], simd.masks_of(flags));
+    for lane in 0..32 {
+        let sources = [a[lane].into(), b[lane].into(), c[lane].into(), 0];
+        let (value, flag) = function.apply(sources, flags[lane] >> 31 != 0);
+        (values[lane], flags[lane]) = (value as u32, u32::from(flag).wrapping_neg());
+    }
+    (values, if F::HAS_FLAG { simd.bits_of(flags) } else { 0 })
+}
+
+/// [`apply_to_words`] for a function with a 64-bit operand, which takes sixteen lanes at a time.
+#[inline(always)]
+fn apply_to_pairs<A, F: Signature<A>>(
+    simd: Simd,
+    function: &F,
+    (wave, operands): (&Wave, &VectorOperands),
+    low_words: &[Words; 3],
+    exec: u32,
+) -> ([Words; 2], u32) {
+    let mut high_words = [[0; 32]; 3];
+    for ((words, input), kind) in high_words.iter_mut().zip(&operands.sources).zip(F::SOURCES) {
+        if kind.is_wide() {
+            *words = input.read_high(wave);
+        }
+    }
+    let (mut low, mut high) = ([[0; 16]; 2], [[0; 16]; 2]);
+    let mut flags: [[u32; 16]; 2] = cast(simd.masks_of(wave.scalar(operands.flags_in)));
+    for part in 0..2 {
+        // Only floats take long enough to be worth a branch.
+        if F::HAS_FLOATS && exec >> (16 * part) & 0xffff == 0 {
+            continue;
+        }
+        let mut sources = [[0; 16]; 3];
+        for (index, values) in sources.iter_mut().enumerate() {
+            *values = simd.join(low_words[index].as_chunks().0[part], high_words[index].as_chunks().0[part]);
+        }
+        let (mut values, mut wide_flags) = ([0; 16], simd.join(flags[part], flags[part]));
+        for index in 0..16 {
+            let sources = [sources[0][index], sources[1][index], sources[2][index], 0];
+            let (value, flag) = function.apply(sources, wide_flags[index] >> 63 != 0);
+            (values[index], wide_flags[index]) = (value, u64::from(flag).wrapping_neg());
+        }
+        [low[part], high[part]] = simd.split(values);
+        flags[part] = simd.split(wide_flags)[0];
+    }
+    (cast([low, high]), if F::HAS_FLAG { simd.bits_of(cast(flags)) } else { 0 })
+}
+
+#[inline(always)]
+pub(super) fn lane_by_lane<A: 'static, F: Signature<A>>(
+    simd: Simd,
+    function: F,
+    operands: VectorOperands,
+) -> Step {
+    let body = Closure::<F, A, false>(function, PhantomData);
+    Step::without_avx512(simd, move |_, wave, _| {
+        apply_to_each(&body, F::RESULT, F::HAS_FLAG, wave, &operands);
+        Flow::Next
+    })
+}
+
+#[inline(never)]
+fn apply_to_each(body: &dyn Body, result: Type, has_flag: bool, wave: &mut Wave, operands: &VectorOperands) {
+    let (flags_in, mut flags_out) = (wave.scalar(operands.flags_in), 0);
+    for lane in lanes_in(wave.scalar(operands.exec).into()).map(|lane| lane % 32) {
+        let [a, b, c] = &operands.sources;
+        let (a, b, c) = (a.read_lane(wave, lane), b.read_lane(wave, lane), c.read_lane(wave, lane));
+        let ((value, flag), file) = (body.lane(a, b, c, flags_in >> lane & 1 != 0), &mut wave.vectors);
+        if result != Type::None {
+            file.at_mut(operands.destination, 0)[lane] = value as u32;
+        }
+        if result.is_wide() {
+            file.at_mut(operands.destination, 1)[lane] = (value >> 32) as u32;
+        }
+        flags_out |= u32::from(flag) << lane;
+    }
+    if has_flag {
+        *wave.scalar_mut(operands.flags_out) = flags_out;
+    }
+}
