@@ -279,32 +279,40 @@ impl KernargLayout {
     /// If `segment` is shorter than [`size`](Self::size).
     #[inline(always)]
     pub fn fill(&self, segment: &mut [u8], values: &HiddenArguments) {
+        self.fill_with(segment, || *values);
+    }
+
+    /// As [`fill`](Self::fill), with values that are gathered only as they are written, which spares copies.
+    #[inline(always)]
+    pub fn fill_with(&self, segment: &mut [u8], values: impl FnOnce() -> HiddenArguments) {
+        const FEW_ARGUMENTS: usize = 64;
         let segment = &mut segment[..self.size()];
         if let Some(block) = &self.block
             && let Some(start) = segment.len().checked_sub(BLOCK_SIZE)
         {
             // A fill of known length needs no call. What it takes of the block is written again.
-            if start <= 64 {
-                segment[..64].fill(0)
-            } else {
-                segment[..start].fill(0)
-            }
-            let implicit = &mut segment[start..][..BLOCK_SIZE];
-            let (words, slots) = (values.block(), implicit.as_chunks_mut::<8>().0);
+            segment[..FEW_ARGUMENTS].fill(0);
+            let (explicit, implicit) = segment.split_at_mut(start);
+            let (words, slots) = (values().block(), implicit.as_chunks_mut::<8>().0);
             for index in 0..BLOCK_WORDS {
                 slots[index] = (words[index] & block.mask[index]).to_le_bytes();
             }
-        } else {
-            segment.fill(0);
-            if !self.hidden.is_empty() {
-                self.scatter(segment, &values.block());
+            // Calls come last, so that no value has to be saved across them.
+            if start > FEW_ARGUMENTS {
+                explicit[FEW_ARGUMENTS..].fill(0);
             }
+        } else if self.hidden.is_empty() {
+            segment.fill(0);
+        } else {
+            self.scatter(segment, values);
         }
     }
 
     /// Copies each hidden argument on its own: for code object v4, a block cut short or a hand-made layout.
     #[inline(never)]
-    fn scatter(&self, segment: &mut [u8], words: &[u64; BLOCK_WORDS]) {
+    fn scatter(&self, segment: &mut [u8], values: impl FnOnce() -> HiddenArguments) {
+        let words = values().block();
+        segment.fill(0);
         for parameter in &self.hidden {
             let source = parameter.source();
             let value = (words[source.start / 8] >> (source.start % 8 * 8)).to_le_bytes();

@@ -422,6 +422,7 @@ impl Allocation {
         unsafe { std::slice::from_raw_parts_mut((self.address() + offset) as *mut u8, length) }
     }
 
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.part_mut(0, self.size() as usize)
     }

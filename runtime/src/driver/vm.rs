@@ -94,6 +94,11 @@ impl Vm {
     }
 
     #[inline]
+    pub fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
+    }
+
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.openings.load(Ordering::Acquire) > 0
     }

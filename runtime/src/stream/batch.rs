@@ -3,9 +3,9 @@
 
 use super::launch::{Args, Arguments, Grid, Payload, Typed, TypedKernel};
 use super::module::Kernel;
-use super::order::Grouping;
 use super::{Fence, Stream};
 use crate::base::Result;
+use crate::hsa::channel::Grouping;
 
 /// Launches that reach the GPU together, with one doorbell and one completion signal. They run in order.
 ///

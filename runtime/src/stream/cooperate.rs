@@ -7,8 +7,9 @@ use kfd_sys::scratch::Scratch;
 use super::buffer::{Access, Lease, Region};
 use super::launch::{Checked, Grid, Payload};
 use super::module::Kernel;
-use super::order::{Order, Uses};
+use super::order::Order;
 use super::services::hidden_offset;
+use super::uses::Uses;
 use crate::base::{LaunchError, Result, invalid};
 use crate::hsa::heap::MemoryKind;
 use crate::hsa::queue::QueueSetup;
@@ -58,7 +59,7 @@ impl Kernel {
 }
 
 /// A launch, with the record through which its workgroups find each other.
-struct WithRecord<'a, U>(&'a U, Region<'a>);
+struct WithRecord<'a, U>(U, Region<'a>);
 
 impl<U: Uses> Uses for WithRecord<'_, U> {
     fn each_region(&self, mut visit: impl FnMut(Region<'_>)) {
@@ -114,7 +115,8 @@ impl Order {
         self.write(bytemuck::bytes_of(&record), region)?;
         let submission = submission.after(Some(self.finish().point()?));
         let refuse = |problem| kernel.refuse(problem);
-        queue.submit(submission, &WithRecord(launch, region), Some((launch.wave_scratch, &refuse)), true)?;
+        let uses = WithRecord((kernel, launch.arguments), region);
+        queue.submit(submission, &uses, Some((launch.wave_scratch, &refuse)), true)?;
         self.wait_for(&queue.latest)
     }
 }

@@ -3,21 +3,23 @@
 use kfd_sys::aql::Scope;
 
 use super::buffer::Region;
-use super::launch::{Checked, Grid, Payload};
+use super::launch::{Grid, Payload};
 use super::module::Kernel;
-use super::order::{Grouping, Order, Uses};
+use super::order::Order;
+use super::uses::Uses;
 use crate::base::{LaunchError, Result};
-use crate::hsa::channel::{Command, Footprint, MAX_KERNARGS, Work, in_order};
+use crate::hsa::channel::{Command, Footprint, Grouping, MAX_KERNARGS, Work, in_order};
 
-impl<A: Payload> Uses for Checked<'_, A> {
+/// The memory of a launch: its arguments' and its module's.
+impl<A: Payload> Uses for (&Kernel, &A) {
     #[inline(always)]
     fn each_region(&self, visit: impl FnMut(Region<'_>)) {
-        self.kernel.regions(self.arguments, visit);
+        self.0.regions(self.1, visit);
     }
 
     #[inline(always)]
     fn is_untracked(&self) -> bool {
-        self.arguments.is_untracked()
+        self.1.is_untracked()
     }
 }
 
@@ -41,18 +43,18 @@ impl Order {
             && self.is_direct
             && !(grid.is_empty() | grid.is_cooperative)
             && self.write_directly(
-                &launch,
+                (kernel, arguments),
                 room,
-                grouping,
+                grouping.position,
                 #[inline(always)]
-                |writer, acquire| {
-                    let queue = writer.descriptor;
-                    let (address, segment) = writer.take_kernargs(kernargs, alignment);
+                |mut launcher, fences, progress| {
+                    let queue = launcher.descriptor();
+                    let (address, segment) = launcher.take_kernargs(kernargs);
                     launch.write_kernargs(segment, queue);
                     if is_followed && let Some(bounds) = kernel.bounds(arguments) {
                         bounds.publish(kernel.code().peek().context.vm.driver.port(), address, false);
                     }
-                    writer.push(&in_order(launch.packet(address), acquire));
+                    launcher.dispatch(launch.dispatch(address), fences, grouping.ends, progress);
                 },
             );
         if is_written { Ok(()) } else { self.schedule_launch(kernel, grid, arguments, grouping) }
@@ -106,6 +108,7 @@ impl Order {
             return self.cooperate(submission, offset, (&launch, grid));
         }
         let refuse = |problem| kernel.refuse(problem);
-        self.submit(submission, &launch, Some((launch.wave_scratch, &refuse)), grouping.ends).map(drop)
+        self.submit(submission, &(kernel, arguments), Some((launch.wave_scratch, &refuse)), grouping.ends)
+            .map(drop)
     }
 }

@@ -4,47 +4,13 @@ use std::sync::Arc;
 
 use kfd_sys::aql::Scope;
 
-use super::buffer::{Access, Exposure, Region};
+use super::buffer::{Exposure, Region};
 use super::profile::Profiler;
+use super::uses::{Permit, Uses};
 use super::{DeviceContext, Fence, Graph};
 use crate::base::{Error, Result, invalid};
-use crate::hsa::channel::{AqlWriter, Command, Footprint, Work};
+use crate::hsa::channel::{Command, Fences, Footprint, Launcher, Progress, Work};
 use crate::hsa::schedule::{Dependency, Needs, Point, Producer, ScratchNeed, Submission, Timeline};
-
-/// The memory that some work uses.
-pub(super) trait Uses {
-    fn each_region(&self, visit: impl FnMut(Region<'_>));
-
-    /// Whether it may touch memory that is not listed.
-    fn is_untracked(&self) -> bool {
-        false
-    }
-
-    fn try_each_region(&self, mut visit: impl FnMut(Region<'_>) -> Result<()>) -> Result<()> {
-        let mut outcome = Ok(());
-        self.each_region(|region| outcome = outcome.clone().and_then(|()| visit(region)));
-        outcome
-    }
-}
-
-impl Uses for [Region<'_>] {
-    fn each_region(&self, visit: impl FnMut(Region<'_>)) {
-        self.iter().copied().for_each(visit);
-    }
-}
-
-/// Where launches stand among others.
-#[derive(Clone, Copy)]
-pub(super) struct Grouping {
-    /// The position of the first in its batch or graph.
-    pub position: Option<usize>,
-    /// Whether they go to the GPU now, and not with later ones.
-    pub ends: bool,
-}
-
-impl Grouping {
-    pub const ALONE: Self = Self { position: None, ends: true };
-}
 
 pub(crate) struct Order {
     producer: Producer,
@@ -106,63 +72,29 @@ impl Order {
         &self.latest
     }
 
-    /// The fences before and after some work, as far as they depend on who else sees its memory.
-    #[inline(always)]
-    fn fences(&self, uses: &(impl Uses + ?Sized)) -> (Scope, Scope) {
-        let (mut is_changed_outside, mut is_seen_outside) = (uses.is_untracked(), uses.is_untracked());
-        uses.each_region(
-            #[inline(always)]
-            |Region { lease, access, .. }| {
-                is_changed_outside |= lease.peek().is(Exposure::External);
-                is_seen_outside |= access == Access::ReadWrite && lease.peek().is(Exposure::Shared);
-            },
-        );
-        (
-            if is_changed_outside { Scope::System } else { self.acquire },
-            if is_seen_outside { Scope::System } else { Scope::Agent },
-        )
-    }
-
-    /// Has `write` put dispatches straight into the ring, the first behind the fence that it is given. It says whether
-    /// that was possible: there must be a queue with room and scratch, and nothing to wait for. It takes no lock.
+    /// Has `write` put dispatches straight into the ring, between the fences that it is given. It says whether that
+    /// was possible: there must be a queue with room and scratch, and nothing to wait for. It takes no lock.
     #[inline(always)]
     pub(super) fn write_directly(
         &mut self,
-        uses: &impl Uses,
+        uses: impl Uses + Copy,
         (footprint, wave_scratch): (Footprint, u64),
-        Grouping { position, ends }: Grouping,
-        write: impl FnOnce(&mut AqlWriter, Scope),
+        position: Option<usize>,
+        write: impl FnOnce(Launcher<'_>, Fences, &Progress),
     ) -> bool {
         let Timeline { id, progress, channel, .. } = &**self.producer.timeline();
         let Some(mut channel) = channel.enter() else { return false };
-        let mut is_permitted = true;
-        uses.each_region(
-            #[inline(always)]
-            |region| is_permitted &= region.lease.peek().usage.permits(*id, region.access),
-        );
-        if !is_permitted {
-            return false;
-        }
-        let (acquire, release) = self.fences(uses);
-        let Some(writer) = channel.launcher(progress, footprint, wave_scratch, (release, position)) else {
+        let Some(permit) = Permit::ask(uses, *id, self.acquire) else { return false };
+        let Some(launcher) = channel.launcher(progress, footprint, wave_scratch, position) else {
             return false;
         };
-        write(writer, acquire);
-        let sequence = channel.open();
-        uses.each_region(
-            #[inline(always)]
-            |Region { lease, access, .. }| {
-                lease.peek().usage.note(*id, sequence, access);
-                lease.peek().note_fence(access, release);
-            },
-        );
-        if ends {
-            channel.close(progress);
-        }
+        let sequence = launcher.sequence();
+        permit.note(uses, *id, sequence);
         (self.acquire, self.latest.sequence) = (Scope::Agent, sequence);
         if uses.is_untracked() {
             self.last_untracked = sequence;
         }
+        write(launcher, permit.fences, progress);
         true
     }
 
@@ -209,7 +141,7 @@ impl Order {
         });
 
         // What another stream wrote may have come from outside this GPU's caches.
-        let ((acquire, release), work) = (self.fences(uses), &mut submission.work);
+        let (Fences { acquire, release }, work) = (uses.fences(self.acquire), &mut submission.work);
         let is_stale =
             acquire == Scope::System || self.bypasses_cache || dependencies.iter().any(|each| each.is_needed);
         if is_stale {

@@ -8,7 +8,7 @@ use kfd_sys::firmware::amd_signal_t;
 use kfd_sys::{GfxVersion, pm4};
 
 use super::work::{Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
-use super::{Blit, Cursor, DEPTH, prefetch};
+use super::{Blit, Cursor, DEPTH, Footprint, prefetch};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind, Vm};
 use crate::hsa::builtin::Builtin;
@@ -16,15 +16,18 @@ use crate::hsa::queue::{AqlQueue, QueueList, QueueSetup};
 
 const RING_PACKETS: u64 = 2 * MAX_STEPS;
 const KERNARG_BYTES: u64 = 4 * MAX_KERNARGS as u64;
-/// The packets that are kept free for ending a submission that has none, and for an alarm after it.
-const SPARE_PACKETS: u64 = 2;
+/// The packets that are kept free for starting a lap of the kernargs, for ending a submission that has no packet, and
+/// for an alarm after it.
+const SPARE_PACKETS: u64 = 3;
 /// The cache lines that a few arguments and the block of hidden ones take.
 const USUAL_KERNARG_LINES: u64 = 5;
+/// The kernargs that a lap has at least. Starting one makes the GPU drop what it has cached, which must stay rare.
+const SHORTEST_LAP: u64 = 64 << 10;
 /// The signals of alarms lie behind the kernargs. Each serves again only when its alarm has long been passed.
 const ALARM_SIGNALS: u64 = 2 * DEPTH as u64;
 const SIGNAL_BYTES: u64 = size_of::<amd_signal_t>() as u64;
 
-pub(crate) struct AqlWriter {
+pub(super) struct AqlWriter {
     // Before the kernargs, so that it stops before they are freed.
     pub(super) queue: AqlQueue,
     /// The address of the queue's `amd_queue_t`.
@@ -37,6 +40,8 @@ pub(crate) struct AqlWriter {
     pub(super) next: Cursor,
     /// Where the room ended when that was last worked out.
     limit: Cursor,
+    /// The position at which the kernargs next start over.
+    lap_end: u64,
 }
 
 /// The bits that every dispatch's header loses and gains.
@@ -79,7 +84,7 @@ pub(crate) fn in_order(mut packet: RawPacket, acquire: Scope) -> RawPacket {
 
 /// Changes the fence before a dispatch that has its header.
 #[inline]
-pub(crate) fn acquiring(mut packet: RawPacket, acquire: Scope) -> RawPacket {
+pub(super) fn acquiring(mut packet: RawPacket, acquire: Scope) -> RawPacket {
     packet[0] &= !u64::from(u16::MAX);
     in_order(packet, acquire)
 }
@@ -105,6 +110,7 @@ impl AqlWriter {
             forced_acquire: ForcedAcquire::for_gpu(vm.gpu.gfx),
             next: Cursor::default(),
             limit: Cursor::default(),
+            lap_end: KERNARG_BYTES,
         })
     }
 
@@ -116,30 +122,73 @@ impl AqlWriter {
     }
 
     /// Where a segment would start. One that would cross the ring's end starts at its beginning.
-    #[inline(always)]
     fn kernarg_start(&self, size: usize, alignment: usize) -> u64 {
-        let round_up = |position: u64, multiple: u64| (position + multiple - 1) & !(multiple - 1);
-        let start = round_up(self.next.kernargs, KERNARG_ALIGNMENT.max(alignment) as u64);
-        if start % KERNARG_BYTES + size as u64 > KERNARG_BYTES {
-            round_up(start, KERNARG_BYTES)
-        } else {
-            start
-        }
+        let start = self.next.kernargs.next_multiple_of(alignment as u64);
+        if start + size as u64 > self.lap_end { self.lap_end } else { start }
     }
 
+    /// Whether so many steps can join the submission that starts at `open`.
     #[inline(always)]
-    pub(super) fn has_room(&self, packets: u64, kernargs: usize, alignment: usize) -> bool {
-        self.next.packets + packets + SPARE_PACKETS <= self.limit.packets
+    fn has_slots(&self, open: Cursor, steps: u64) -> bool {
+        let written = self.next.packets - open.packets;
+        (written == 0 || written + steps <= MAX_STEPS)
+            && self.next.packets + steps + SPARE_PACKETS <= self.limit.packets
+    }
+
+    pub(super) fn has_room(&self, open: Cursor, Footprint { steps, kernargs, alignment }: Footprint) -> bool {
+        self.has_slots(open, steps)
             && self.kernarg_start(kernargs, alignment) + kernargs as u64 <= self.limit.kernargs
     }
 
-    /// The address and bytes of a segment for which there is room. No unfinished launch uses them.
+    /// Whether it has room, and the segment can start right where the last one ended.
     #[inline(always)]
-    pub fn take_kernargs(&mut self, size: usize, alignment: usize) -> (u64, &mut [u8]) {
-        let start = self.kernarg_start(size, alignment);
-        self.next.kernargs = start + size as u64;
-        let offset = start % KERNARG_BYTES;
-        (self.kernargs.address() + offset, self.kernargs.part_mut(offset, size))
+    pub(super) fn is_ready_for(
+        &self,
+        open: Cursor,
+        Footprint { steps, kernargs, alignment }: Footprint,
+    ) -> bool {
+        let end = self.next.kernargs + kernargs as u64;
+        self.has_slots(open, steps)
+            && self.next.kernargs & (alignment as u64 - 1) == 0
+            && end <= self.limit.kernargs
+            && end <= self.lap_end
+    }
+
+    /// Moves on to where a segment for which there is room has to start.
+    pub(super) fn move_to_segment(&mut self, size: usize, alignment: usize) {
+        self.next.kernargs = self.kernarg_start(size, alignment);
+        if self.next.kernargs + size as u64 > self.lap_end {
+            self.start_lap();
+        }
+    }
+
+    /// Like the `VirtualGPU` of AMD's clr, this reuses kernargs only after a barrier that invalidates the GPU's caches.
+    fn start_lap(&mut self) {
+        (self.next.kernargs, self.lap_end) = (self.lap_end, self.lap_end + KERNARG_BYTES);
+        self.push_acquire();
+    }
+
+    #[inline(always)]
+    pub(super) fn is_far_into_lap(&self) -> bool {
+        self.next.kernargs + (KERNARG_BYTES - SHORTEST_LAP) >= self.lap_end
+    }
+
+    /// Starts a lap early, while no launch is unfinished, and gives its position.
+    pub(super) fn rewind(&mut self) -> u64 {
+        self.start_lap();
+        self.limit.kernargs = self.lap_end;
+        self.next.kernargs
+    }
+
+    /// The address and bytes of the segment that it is ready for. No unfinished launch uses them.
+    #[inline(always)]
+    pub fn take_kernargs(&mut self, size: usize) -> (u64, &mut [u8]) {
+        let offset = self.next.kernargs % KERNARG_BYTES;
+        self.next.kernargs += size.next_multiple_of(KERNARG_ALIGNMENT) as u64;
+        (
+            self.kernargs.address() + offset,
+            &mut self.kernargs.bytes_mut()[offset as usize..offset as usize + size],
+        )
     }
 
     /// Writes a dispatch for which there is room. The GPU does not see it until it is published.
@@ -170,9 +219,14 @@ impl AqlWriter {
         self.put(&packet);
     }
 
+    fn push_acquire(&mut self) {
+        self.put(&[header(HSA_PACKET_TYPE_BARRIER_AND, Scope::System, Scope::None), 0, 0, 0, 0, 0, 0, 0]);
+    }
+
     pub(super) fn write(&mut self, work: &Work) {
+        self.move_to_segment(work.kernarg_room(), work.kernarg_alignment);
         let (first, descriptor) = (self.next.packets, self.descriptor);
-        let (base, kernargs) = self.take_kernargs(work.kernargs.len(), work.kernarg_alignment);
+        let (base, kernargs) = self.take_kernargs(work.kernargs.len());
         kernargs.copy_from_slice(&work.kernargs);
         for command in &work.commands {
             if let Command::Launch { offset, queue_field: Some(field), .. } = command {
@@ -194,22 +248,11 @@ impl AqlWriter {
                 }
                 Command::Copy(_) | Command::Fill { .. } => {
                     let blit = Blit::new(&self.builtin, *command);
-                    let (address, segment) = self.take_kernargs(Blit::KERNARG_BYTES, 1);
+                    let (address, segment) = self.take_kernargs(Blit::KERNARG_BYTES);
                     let packet = blit.write(address, segment);
                     self.push(&in_order(packet, work.acquire));
                 }
-                Command::Acquire => {
-                    self.put(&[
-                        header(HSA_PACKET_TYPE_BARRIER_AND, Scope::System, Scope::None),
-                        0,
-                        0,
-                        0,
-                        0,
-                        0,
-                        0,
-                        0,
-                    ]);
-                }
+                Command::Acquire => self.push_acquire(),
                 Command::InvalidateCode => {
                     // The vendor packet has no barrier bit, so a barrier packet goes first.
                     self.push_barrier(&[]);
@@ -220,7 +263,10 @@ impl AqlWriter {
                 // The packet that completes a signal gives it both time stamps.
                 Command::Start(_) => {}
                 Command::Complete { signal, .. } => {
-                    self.end_with(self.next.packets == first, signal, Scope::System);
+                    if self.next.packets == first {
+                        self.push_barrier(&[]);
+                    }
+                    self.end_with(signal, Scope::System);
                     self.push_barrier(&[]);
                 }
             }
@@ -232,16 +278,13 @@ impl AqlWriter {
         let offset = KERNARG_BYTES + self.alarms_made % ALARM_SIGNALS * SIGNAL_BYTES;
         self.alarms_made += 1;
         self.kernargs.store(offset, bytemuck::must_cast_ref::<_, [u32; 16]>(&self.alarm));
-        self.end_with(true, self.kernargs.address() + offset, Scope::None);
+        self.push_barrier(&[]);
+        self.end_with(self.kernargs.address() + offset, Scope::None);
     }
 
-    /// Gives the last packet a signal and a fence, unless a new one `is_needed` for them. The GPU has not been told
-    /// of that packet, so it can still be changed.
+    /// Gives the last packet a signal and a fence. The GPU has not been told of that packet, so it can still be changed.
     #[inline(always)]
-    pub(super) fn end_with(&mut self, is_needed: bool, signal: u64, release: Scope) {
-        if is_needed {
-            self.push_barrier(&[]);
-        }
+    pub(super) fn end_with(&mut self, signal: u64, release: Scope) {
         let last = self.queue.ring().slot(self.next.packets - 1);
         last[7].store(signal, Ordering::Relaxed);
         if release == Scope::System {
@@ -256,14 +299,11 @@ impl AqlWriter {
         self.queue.ring().publish(self.next.packets);
     }
 
-    /// Fetches the memory that the next launch will write. The rings are larger than the CPU's first cache, and a doorbell
-    /// waits for every store before it.
+    /// Fetches the slot that is so many packets ahead, and the next launch's kernargs.
     #[inline(always)]
-    pub(super) fn prefetch_next(&self) {
-        prefetch(self.queue.ring().slot(self.next.packets).as_ptr() as u64);
+    pub(super) fn prefetch(&self, packets: u64) {
+        prefetch(self.queue.ring().slot(self.next.packets + packets).as_ptr() as u64);
         let segment = self.kernargs.address() + self.next.kernargs % KERNARG_BYTES;
-        for line in 1..=USUAL_KERNARG_LINES {
-            prefetch(segment + line * KERNARG_ALIGNMENT as u64 - 1);
-        }
+        (0..USUAL_KERNARG_LINES).for_each(|line| prefetch(segment + line * KERNARG_ALIGNMENT as u64));
     }
 }

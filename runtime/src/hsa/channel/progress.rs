@@ -34,7 +34,13 @@ impl Progress {
     }
 
     pub fn completed(&self) -> u64 {
-        self.completed.load(Ordering::Acquire).min(self.lost_from() - 1)
+        self.seen_completed().min(self.lost_from() - 1)
+    }
+
+    /// As [`completed`](Self::completed), for a timeline that has lost nothing.
+    #[inline]
+    pub fn seen_completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
     }
 
     #[inline]

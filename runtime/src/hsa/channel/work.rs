@@ -122,7 +122,7 @@ impl Work {
     pub fn acquire_from_system(&mut self) {
         self.acquire = Scope::System;
         if let Some(Command::Dispatch(packet) | Command::Launch { packet, .. }) = self.commands.first_mut() {
-            *packet = super::acquiring(*packet, Scope::System);
+            *packet = super::aql::acquiring(*packet, Scope::System);
         }
     }
 
@@ -145,6 +145,11 @@ impl Work {
 
     pub fn steps(&self) -> u64 {
         self.steps
+    }
+
+    /// The most kernargs that it takes of a ring. Each step may be a copy by a kernel, with arguments of its own.
+    pub(super) fn kernarg_room(&self) -> usize {
+        self.kernargs.len() + (self.steps as usize + 1) * KERNARG_ALIGNMENT
     }
 
     /// Whether it runs none of the user's code and waits for none of the user's signals, and so is sure to end.

@@ -169,8 +169,8 @@ impl Schedule {
             return Err(Obstacle::OwnWork);
         }
         let mut provide = || {
-            channel.renew_signal()?;
             let Materials { silent_signals, vm, .. } = &timeline.station.materials;
+            channel.renew_signal(vm)?;
             let needs_guard = submission.dependencies.iter().any(|each| each.is_needed);
             let guard =
                 needs_guard.then(|| silent_signals.take(vm, 0, Effort::Heaps).map(Arc::new)).transpose()?;

@@ -92,10 +92,14 @@ impl Timeline {
     }
 
     /// Why it takes no more work, if it does not.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        self.vm().check()?;
-        if self.has_failed() { Err(self.failure()) } else { Ok(()) }
+        if self.vm().is_lost() || self.has_failed() { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn refusal(&self) -> Error {
+        self.vm().check().err().unwrap_or_else(|| self.failure())
     }
 
     #[inline]

@@ -118,6 +118,24 @@ impl SignalPool {
         Ok(slot)
     }
 
+    /// Signals with stale values.
+    pub fn take_many(
+        self: &Arc<Self>,
+        vm: &Arc<Vm>,
+        count: usize,
+        effort: Effort,
+    ) -> Result<Vec<SignalSlot>> {
+        loop {
+            let mut stock = self.stock.lock();
+            if let Some(left) = stock.free.len().checked_sub(count) {
+                let slot = |address| SignalSlot { address, pool: Arc::clone(self) };
+                return Ok(stock.free.drain(left..).rev().map(slot).collect());
+            }
+            drop(stock);
+            self.grow(vm, effort)?;
+        }
+    }
+
     /// A signal with a stale value, which the caller must give back, and how many have been taken with it.
     #[inline]
     pub(super) fn take_address(&self, vm: &Arc<Vm>, effort: Effort) -> Result<(u64, u32)> {

@@ -127,6 +127,19 @@ impl Usage {
         self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
     }
 
+    /// As [`permits`](Self::permits), but only for the timeline in the first seat, which most buffers' only user has.
+    #[inline(always)]
+    pub fn permits_first(&self, id: u64, access: Access) -> bool {
+        let surplus = self.seats.holder.load(Ordering::Relaxed).wrapping_sub(id << BITS | permit_for(access));
+        surplus <= permit_for(Access::ReadWrite) - permit_for(access)
+    }
+
+    /// As [`note`](Self::note), for the timeline in the first seat.
+    #[inline(always)]
+    pub fn note_first(&self, sequence: u64, access: Access) {
+        self.seats.note(sequence, access);
+    }
+
     /// Takes away the permits that conflict with a use, and gives what that has to wait for. The caller holds the
     /// schedule's lock from here until it has called [`admit`](Self::admit) or given up.
     pub fn contest(&self, user: &Timeline, access: Access) -> Vec<Dependency> {

@@ -8,15 +8,14 @@ use kfd_sys::aql::{RawPacket, Scope};
 
 use super::{Graph, Launch, Step};
 use crate::base::Result;
-use crate::hsa::channel::{
-    Blit, Command, Footprint, KERNARG_ALIGNMENT, MAX_STEPS, Work, acquiring, in_order,
-};
+use crate::hsa::channel::{Blit, Command, Footprint, Grouping, KERNARG_ALIGNMENT, MAX_STEPS, Work, in_order};
 use crate::hsa::schedule::Submission;
 use crate::stream::DeviceContext;
 use crate::stream::buffer::sealed::Located;
 use crate::stream::buffer::{Access, OwnedRegion, Pinned, Region};
 use crate::stream::launch::Payload;
-use crate::stream::order::{Grouping, Order, Uses};
+use crate::stream::order::Order;
+use crate::stream::uses::Uses;
 
 pub(super) struct Built {
     kernargs: Pinned<u8>,
@@ -201,15 +200,9 @@ impl Order {
         for run in &built.runs {
             let (first, packets) = (run.start, &built.packets[run.clone()]);
             let room = (Footprint { steps: packets.len() as u64, kernargs: 0, alignment: 1 }, wave_scratch);
-            let is_written = self.write_directly(
-                built,
-                room,
-                Grouping { position: Some(first), ends: true },
-                |writer, acquire| {
-                    writer.push(&acquiring(packets[0], acquire));
-                    writer.push_all(&packets[1..]);
-                },
-            );
+            let is_written = self.write_directly(built, room, Some(first), |launcher, fences, progress| {
+                launcher.dispatch_all(packets, fences, progress);
+            });
             if !is_written {
                 let mut work = Work::new(Scope::Agent, Scope::Agent);
                 packets.iter().for_each(|&packet| work.push(Command::Dispatch(packet)));

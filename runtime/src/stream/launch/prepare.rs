@@ -122,10 +122,10 @@ impl Kernel {
             #[inline(always)]
             |region| visit(region),
         );
+        visit(Region { lease: self.code(), address: 0, bytes: 0, access: Access::Read });
         for region in self.externals() {
             visit(region.borrow());
         }
-        visit(Region { lease: self.code(), address: 0, bytes: 0, access: Access::Read });
     }
 }
 
@@ -139,7 +139,7 @@ fn write_hidden(
     dynamic_lds_size: u32,
     queue: u64,
 ) {
-    let hidden = HiddenArguments {
+    let hidden = || HiddenArguments {
         block_count: grid.whole_groups,
         group_size: grid.group,
         remainder: grid.remainder,
@@ -149,7 +149,7 @@ fn write_hidden(
         queue,
         ..*constants
     };
-    layout.fill(segment, &hidden);
+    layout.fill_with(segment, hidden);
 }
 
 impl<A: Payload> Checked<'_, A> {
@@ -164,25 +164,46 @@ impl<A: Payload> Checked<'_, A> {
             #[inline(always)]
             |index, value| {
                 let parameter = &parameters[index];
-                let place = &mut segment[parameter.offset()..];
+                let mut put = |bytes: &[u8]| {
+                    segment[parameter.offset()..parameter.offset() + bytes.len()].copy_from_slice(bytes)
+                };
                 match value {
-                    Value::Bytes(bytes) => place[..bytes.len()].copy_from_slice(bytes),
+                    Value::Bytes(bytes) => put(bytes),
                     Value::Memory(Region { address, .. }) | Value::Address(address) => {
-                        place[..8].copy_from_slice(&address.to_le_bytes());
+                        put(&address.to_le_bytes())
                     }
                     Value::Local(bytes) => {
-                        place[..4]
-                            .copy_from_slice(&(place_local(&mut lds, parameter, bytes) as u32).to_le_bytes());
+                        put(&(place_local(&mut lds, parameter, bytes) as u32).to_le_bytes())
                     }
                 }
             },
         );
     }
 
-    /// The dispatch packet, without its header and completion signal.
     #[inline(always)]
+    pub fn dispatch(&self, kernarg_address: u64) -> Dispatch<'_> {
+        let Self { grid, private, lds, .. } = *self;
+        Dispatch { grid, kernel_object: self.kernel.object(), private, lds, kernarg_address }
+    }
+
+    /// The dispatch packet, without its header and completion signal.
     pub fn packet(&self, kernarg_address: u64) -> RawPacket {
-        let grid = self.grid;
+        self.dispatch(kernarg_address).into()
+    }
+}
+
+/// What a dispatch packet is made from, so that it can be built where it is stored.
+pub(crate) struct Dispatch<'a> {
+    grid: &'a Grid,
+    kernel_object: u64,
+    private: u32,
+    lds: u32,
+    kernarg_address: u64,
+}
+
+impl From<Dispatch<'_>> for RawPacket {
+    #[inline(always)]
+    fn from(Dispatch { grid, kernel_object, private, lds, kernarg_address }: Dispatch<'_>) -> Self {
         bytemuck::must_cast(hsa_kernel_dispatch_packet_t {
             setup: grid.dimensions,
             workgroup_size_x: grid.group[0],
@@ -191,9 +212,9 @@ impl<A: Payload> Checked<'_, A> {
             grid_size_x: grid.items[0],
             grid_size_y: grid.items[1],
             grid_size_z: grid.items[2],
-            private_segment_size: self.private,
-            group_segment_size: self.lds,
-            kernel_object: self.kernel.object(),
+            private_segment_size: private,
+            group_segment_size: lds,
+            kernel_object,
             kernarg_address,
             ..Default::default()
         })
