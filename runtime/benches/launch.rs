@@ -64,8 +64,10 @@ fn floor(criterion: &mut Criterion, gpu: &Device, vadd: &Vadd, grid: Grid, args:
     };
     let burst = |(packet, offset): &mut (&mut [u64; 8], usize)| unsafe {
         let first = write_index.load(Ordering::Relaxed);
+        // As a stream does after a wait, it starts at the beginning of the kernargs.
+        *offset = 0;
         for index in first..first + BURST {
-            *offset = if *offset + 2 * 320 > KERNARG_RING { 0 } else { *offset + 320 };
+            *offset += SEGMENT.next_multiple_of(64);
             ring.add(*offset).cast::<[u8; SEGMENT]>().write(*black_box(&segment));
             packet[5] = base + *offset as u64;
             let slot = slots.add((index % RING_PACKETS) as usize).cast::<u64>();

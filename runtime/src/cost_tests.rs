@@ -159,3 +159,22 @@ fn streams_that_take_turns_come_to_keep_their_queues() {
     };
     assert_eq!([(); 3].map(|()| round())[2], [Cost::default(); 4]);
 }
+
+#[test]
+fn a_launch_that_must_wait_for_a_queue_takes_one_lock_and_soon_allocates_nothing() {
+    let gpu = Device::emulated("gfx1152").unwrap();
+    let module = gpu.load(include_bytes!("../tests/kernels/tests.bundle")).unwrap();
+    let stall = module.kernel("await_flag").unwrap().typed::<(Address, Address)>().unwrap();
+    let (flag, grid) = (gpu.pinned::<u32>(2).unwrap(), Grid::items(1, 1).unwrap());
+    let launch = |stream: &mut Stream| {
+        _ = unsafe { stream.launch(&stall, grid, (Address(flag.address()), Address(flag.address() + 4))) }
+            .unwrap()
+    };
+    // They are more than the driver has queues for, so the last never gets one.
+    let mut streams: Vec<_> = (0..140).map(|_| gpu.stream().unwrap()).collect();
+    streams.iter_mut().for_each(launch);
+    let costs: Vec<_> = (0..1000).map(|_| cost_of(|| launch(&mut streams[139]))).collect();
+    assert!(costs.iter().all(|cost| cost.locks == 1), "{costs:?}");
+    assert!(costs.iter().filter(|cost| cost.allocations > 0).count() < 50, "{costs:?}");
+    streams.iter().rev().for_each(|stream| stream.cancel().unwrap());
+}

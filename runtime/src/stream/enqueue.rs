@@ -8,7 +8,8 @@ use super::module::Kernel;
 use super::order::Order;
 use super::uses::Uses;
 use crate::base::{LaunchError, Result};
-use crate::hsa::channel::{Command, Footprint, Grouping, MAX_KERNARGS, Work, in_order};
+use crate::hsa::channel::{Footprint, Grouping, LaunchForm, MAX_KERNARGS, Work, in_order};
+use crate::hsa::queue::check_wave_scratch;
 
 /// The memory of a launch: its arguments' and its module's.
 impl<A: Payload> Uses for (&Kernel, &A) {
@@ -86,20 +87,29 @@ impl Order {
         if size > MAX_KERNARGS {
             return Err(kernel.refuse(LaunchError::KernargSize { needed: size, limit: MAX_KERNARGS }));
         }
+        let (uses, is_followed) = ((kernel, arguments), self.is_followed);
+        let form = |acquire| LaunchForm {
+            packet: in_order(launch.packet(0), acquire),
+            size,
+            alignment: launch.layout.alignment(),
+            queue_field: kernel.queue_field(),
+            bounds: is_followed.then(|| kernel.bounds(arguments).map(Box::new)).flatten(),
+        };
+        let write_kernargs = |segment: &mut [u8]| launch.write_kernargs(segment, 0);
+        let may_post = kernel.is_plain()
+            && self.is_direct
+            && !grid.is_cooperative
+            && grouping.position.is_none()
+            && check_wave_scratch(launch.wave_scratch).is_ok();
+        if may_post && self.post(uses, size, form, write_kernargs) {
+            return Ok(());
+        }
+
         // The host readies a buffer for output, and reads it afterwards.
         let open_output = kernel.open_output();
         let scope = if open_output.is_some() { Scope::System } else { Scope::Agent };
         let mut work = Work::new(scope, scope);
-        let offset = work.add_kernargs(size, launch.layout.alignment());
-        launch.write_kernargs(&mut work.kernargs[offset..], 0);
-        work.push(Command::Launch {
-            packet: in_order(launch.packet(0), scope),
-            offset,
-            queue_field: kernel.queue_field(),
-        });
-        if self.is_followed {
-            work.bounds.extend(kernel.bounds(arguments).map(|bounds| (offset, bounds)));
-        }
+        let offset = work.push_launch(form(scope), write_kernargs);
         work.first_launch = grouping.position;
 
         let mut submission = self.timed(work, || kernel.display_name());
@@ -108,7 +118,6 @@ impl Order {
             return self.cooperate(submission, offset, (&launch, grid));
         }
         let refuse = |problem| kernel.refuse(problem);
-        self.submit(submission, &(kernel, arguments), Some((launch.wave_scratch, &refuse)), grouping.ends)
-            .map(drop)
+        self.submit(submission, &uses, Some((launch.wave_scratch, &refuse)), grouping.ends).map(drop)
     }
 }

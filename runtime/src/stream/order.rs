@@ -9,7 +9,7 @@ use super::profile::Profiler;
 use super::uses::{Permit, Uses};
 use super::{DeviceContext, Fence, Graph};
 use crate::base::{Error, Result, invalid};
-use crate::hsa::channel::{Command, Fences, Footprint, Launcher, Progress, Work};
+use crate::hsa::channel::{Command, Fences, Footprint, LaunchForm, Launcher, Progress, Work};
 use crate::hsa::schedule::{Dependency, Needs, Point, Producer, ScratchNeed, Submission, Timeline};
 
 pub(crate) struct Order {
@@ -90,12 +90,40 @@ impl Order {
         };
         let sequence = launcher.sequence();
         permit.note(uses, *id, sequence);
-        (self.acquire, self.latest.sequence) = (Scope::Agent, sequence);
-        if uses.is_untracked() {
+        write(launcher, permit.fences, progress);
+        drop(channel);
+        self.advance(sequence, Scope::Agent, uses.is_untracked());
+        true
+    }
+
+    /// Leaves a launch in the GPU's inbox, and says whether that was possible: others must be waiting for a queue, and
+    /// it must have nothing else to wait for. `form` is given the fence before it.
+    #[inline(always)]
+    pub(super) fn post(
+        &mut self,
+        uses: impl Uses + Copy,
+        kernargs: usize,
+        form: impl FnOnce(Scope) -> LaunchForm,
+        write_kernargs: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let Timeline { id, progress, .. } = &**self.producer.timeline();
+        let has_open_batch = self.latest.sequence > progress.accepted();
+        let Some(mut inbox) = self.producer.inbox(kernargs).filter(|_| !has_open_batch) else { return false };
+        let Some(permit) = Permit::ask(uses, *id, self.acquire) else { return false };
+        let sequence = inbox.post(form(permit.fences.acquire), permit.fences.release, write_kernargs);
+        permit.note(uses, *id, sequence);
+        drop(inbox);
+        self.advance(sequence, Scope::Agent, uses.is_untracked());
+        true
+    }
+
+    /// Notes the stream's latest submission, and the fence that the next one needs.
+    #[inline(always)]
+    fn advance(&mut self, sequence: u64, acquire: Scope, is_untracked: bool) {
+        (self.acquire, self.latest.sequence) = (acquire, sequence);
+        if is_untracked {
             self.last_untracked = sequence;
         }
-        write(launcher, permit.fences, progress);
-        true
     }
 
     /// Submits work after the conflicting uses of its memory, and widens its fences as those demand. A refusal leaves
@@ -156,11 +184,8 @@ impl Order {
         });
         drop(schedule);
 
-        self.acquire = if is_still_stale { Scope::System } else { Scope::Agent };
-        self.latest.sequence = point.sequence;
-        if uses.is_untracked() {
-            self.last_untracked = point.sequence;
-        }
+        let acquire = if is_still_stale { Scope::System } else { Scope::Agent };
+        self.advance(point.sequence, acquire, uses.is_untracked());
         Ok(point)
     }
 

@@ -54,7 +54,8 @@ impl<U: Uses + ?Sized> Uses for &U {
     }
 }
 
-/// Leave for a timeline to use some memory without the scheduler. It lasts while the holder has that timeline's channel.
+/// Leave for a timeline to use some memory without the scheduler. It lasts while the holder has that timeline's
+/// channel or inbox.
 #[derive(Clone, Copy)]
 pub(super) struct Permit {
     /// Whether only kernels use the memory, and the timeline has the first seat at all of it. That is the usual case,

@@ -9,6 +9,7 @@ mod cards;
 mod checker;
 mod checks;
 mod copies;
+mod crowds;
 mod drivers;
 mod faults;
 mod foreign;

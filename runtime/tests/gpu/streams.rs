@@ -86,6 +86,39 @@ fn single_launches_wrap_every_ring_many_times() {
 }
 
 #[test]
+fn kernargs_are_reused_only_after_a_system_wide_acquire_which_stays_rare() {
+    on_gpu("gfx942", |gpu, machine| {
+        let (gate, mut stream, mut held) = (Gate::new(gpu), gpu.stream().unwrap(), gpu.pinned(1).unwrap());
+        let vadd = kernel::<(In<f32>, In<f32>, Out<f32>, u32)>(gpu, "vadd_with_hidden");
+        let (ones, mut sum) = (stream.upload(&[1.0]).unwrap(), stream.zeros(1).unwrap());
+        let segment = vadd.info().kernarg().size().next_multiple_of(64) as u64;
+        let mut add = |stream: &mut Stream| {
+            let sum = sum.in_out();
+            unsafe { stream.launch(&vadd, one(), (&ones, sum, sum, 1)) }.unwrap().clone()
+        };
+        add(&mut stream).wait().unwrap();
+        let acquires = || machine.counters().acquire_fences[2];
+
+        // A stream that is idle starts its kernargs over once it has used 64 KiB of them.
+        let before = acquires();
+        (0..1000).for_each(|_| add(&mut stream).wait().unwrap());
+        assert_eq!(acquires() - before, 1000 * segment / (64 << 10));
+
+        // One that is never seen idle does when it has used the whole ring of 1 MiB.
+        gate.stall(&mut stream, &mut held);
+        let mut batch = stream.batch();
+        let count = sum.in_out();
+        (0..2000).for_each(|_| unsafe { batch.launch(&vadd, one(), (&ones, count, count, 1)) }.unwrap());
+        gate.open();
+        (0..2000).for_each(|_| unsafe { batch.launch(&vadd, one(), (&ones, count, count, 1)) }.unwrap());
+        batch.submit().unwrap().wait().unwrap();
+        let (stall, laps) = (1, 4000 * segment / (1 << 20));
+        assert_eq!(acquires() - before, 1000 * segment / (64 << 10) + stall + laps);
+        assert_eq!(stream.download(&sum).unwrap(), [5001.0]);
+    });
+}
+
+#[test]
 fn streams_wait_on_the_gpu_for_conflicting_uses_only() {
     on_each_gpu(|gpu| {
         let (gate, mut writer) = (Gate::new(gpu), gpu.stream().unwrap());

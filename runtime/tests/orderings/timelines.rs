@@ -7,7 +7,7 @@ use loom::thread;
 
 use self::handoff::Handoff;
 use self::progress::Progress;
-use crate::base::sync::{AtomicU64, Ordering};
+use crate::base::sync::{AtomicU64, Lock, Ordering};
 
 #[path = "../../src/hsa/schedule/handoff.rs"]
 mod handoff;
@@ -20,6 +20,7 @@ pub struct Timeline {
     pub id: u64,
     pub progress: Progress,
     pub channel: Handoff<Cell<u64>>,
+    pub inbox: Lock<()>,
 }
 
 #[derive(Clone)]
@@ -37,11 +38,16 @@ impl Timeline {
     pub fn new(id: u64) -> Arc<Self> {
         let channel = Handoff::new();
         channel.put(Box::new(Cell::new(0)));
-        Arc::new(Self { id, progress: Progress::new(), channel })
+        Arc::new(Self { id, progress: Progress::new(), channel, inbox: Lock::default() })
     }
 
     pub fn at(self: &Arc<Self>, sequence: u64) -> Point {
         Point { timeline: Arc::clone(self), sequence }
+    }
+
+    pub fn interpose(&self) {
+        self.channel.interpose();
+        drop(self.inbox.lock());
     }
 
     pub fn is_closed(&self) -> bool {

@@ -59,6 +59,25 @@ impl Buffer {
     }
 }
 
+#[test]
+fn a_conflicting_launch_follows_one_that_is_left_in_an_inbox_or_keeps_it_out() {
+    loom::model(|| {
+        let (buffer, [poster, rival]) = (Buffer::new(), [1, 2].map(Timeline::new));
+        buffer.launch(&poster, Access::Read);
+        let shared = Arc::clone(&buffer);
+        let writer = thread::spawn(move || shared.launch(&rival, Access::ReadWrite));
+        // As `Order::post` does.
+        let inbox = poster.inbox.lock();
+        let is_posted = buffer.usage.permits_first(poster.id, Access::Read);
+        if is_posted {
+            poster.progress.accept(2);
+            buffer.usage.note_first(2, Access::Read);
+        }
+        drop(inbox);
+        assert_eq!(writer.join().unwrap().follows, [(poster.id, 1 + u64::from(is_posted))]);
+    });
+}
+
 /// Whether one launch comes after another, by the order of timelines and by dependencies.
 fn is_after(all: &[Launch], (id, sequence): Name, earlier: Name) -> bool {
     let up_to_it = all.iter().filter(|each| each.name.0 == id && each.name.1 <= sequence);

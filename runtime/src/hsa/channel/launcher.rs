@@ -47,6 +47,10 @@ impl Channel {
         position: Option<usize>,
     ) -> Option<Launcher<'_>> {
         let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return None };
+        // A launch that was left in an inbox just before the timeline got this channel must not be overtaken.
+        if progress.accepted() >= ledger.open {
+            return None;
+        }
         let is_ready = ledger.has_room()
             && !ledger.is_signal_held()
             && wave_scratch <= self.wave_scratch

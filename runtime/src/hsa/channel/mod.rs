@@ -20,7 +20,7 @@ pub(crate) use self::launcher::{Fences, Grouping, Launcher};
 use self::ledger::{Ledger, SignalTable};
 pub(crate) use self::progress::Progress;
 use self::sdma::SdmaWriter;
-pub(crate) use self::work::{Bounds, Command, KERNARG_ALIGNMENT, MAX_KERNARGS, MAX_STEPS, Work};
+pub(crate) use self::work::{Bounds, Command, KERNARG_ALIGNMENT, LaunchForm, MAX_KERNARGS, MAX_STEPS, Work};
 use super::builtin::Builtin;
 use super::queue::{HardwareQueue, QueueList, QueueSetup};
 use super::signal::{SignalPool, SignalSlot};

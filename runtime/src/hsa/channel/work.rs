@@ -76,6 +76,17 @@ impl Bounds {
     }
 }
 
+/// A launch, but for the bytes of its kernargs.
+pub(crate) struct LaunchForm {
+    /// It has its header, and lacks the address of its kernargs.
+    pub packet: RawPacket,
+    pub size: usize,
+    pub alignment: usize,
+    /// Where in the kernargs the queue's address goes.
+    pub queue_field: Option<usize>,
+    pub bounds: Option<Box<Bounds>>,
+}
+
 pub(crate) struct Work {
     pub(super) commands: Vec<Command>,
     pub kernargs: Vec<u8>,
@@ -118,6 +129,18 @@ impl Work {
         self.commands.push(command);
     }
 
+    /// Adds a launch, and returns the offset of its kernargs.
+    pub fn push_launch(&mut self, form: LaunchForm, write_kernargs: impl FnOnce(&mut [u8])) -> usize {
+        let LaunchForm { packet, size, alignment, queue_field, bounds } = form;
+        let offset = self.add_kernargs(size, alignment);
+        write_kernargs(&mut self.kernargs[offset..]);
+        // Most work has one command, and a vector would start with room for four.
+        self.commands.reserve_exact(usize::from(self.commands.capacity() == 0));
+        self.push(Command::Launch { packet, offset, queue_field });
+        self.bounds.extend(bounds.map(|bounds| (offset, *bounds)));
+        offset
+    }
+
     /// Makes it see what was written outside its GPU's caches.
     pub fn acquire_from_system(&mut self) {
         self.acquire = Scope::System;
@@ -136,7 +159,7 @@ impl Work {
     }
 
     /// Adds a kernarg segment, and returns its offset.
-    pub fn add_kernargs(&mut self, size: usize, alignment: usize) -> usize {
+    fn add_kernargs(&mut self, size: usize, alignment: usize) -> usize {
         self.kernarg_alignment = self.kernarg_alignment.max(alignment);
         let offset = self.kernargs.len().next_multiple_of(alignment.max(KERNARG_ALIGNMENT));
         self.kernargs.resize(offset + size, 0);

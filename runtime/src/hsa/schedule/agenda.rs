@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::aftermath::Aftermath;
@@ -62,7 +63,8 @@ pub(super) struct Barrier {
 impl Loan {
     pub fn new(timeline: &Timeline, mut channel: Box<Channel>) -> Self {
         channel.start_serving(&timeline.progress);
-        timeline.place.store(channel.place, std::sync::atomic::Ordering::Release);
+        timeline.place.store(channel.place, Ordering::Release);
+        timeline.has_loan.store(true, Ordering::Relaxed);
         Self {
             kind: channel.kind.clone(),
             queue: Arc::clone(channel.queue()),
@@ -83,6 +85,7 @@ impl Loan {
 
     pub fn into_channel(mut self, timeline: &Timeline) -> Box<Channel> {
         self.recall(timeline);
+        timeline.has_loan.store(false, Ordering::Relaxed);
         self.channel.expect("it was just recalled")
     }
 
@@ -157,14 +160,18 @@ impl Agenda {
         }
     }
 
+    pub fn add_to_backlog(&mut self, submission: Submission) {
+        self.backlog_weight += submission.weight();
+        // Of a thousand streams that wait for a queue, most have one submission.
+        self.backlog.reserve_exact(usize::from(self.backlog.capacity() == 0));
+        self.backlog.push_back(submission);
+    }
+
     /// Ends the open part of a batch, wherever that is.
     pub fn close_batch(&mut self) {
         let timeline = Arc::clone(&self.timeline);
         if let Some(batch) = self.batch.take() {
-            self.backlog_weight += batch.weight();
-            // Of a thousand streams that wait for a queue, most have one submission.
-            self.backlog.reserve_exact(usize::from(self.backlog.capacity() == 0));
-            self.backlog.push_back(batch);
+            self.add_to_backlog(batch);
             timeline.progress.accept(timeline.progress.accepted() + 1);
         } else if let Some(channel) =
             self.channel().filter(|channel| channel.has_open_part() && !timeline.has_failed())

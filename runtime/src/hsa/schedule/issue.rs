@@ -125,8 +125,8 @@ impl Schedule {
             match obstacle {
                 Obstacle::Lost(error) => self.lose(agenda, agenda.timeline.progress.issued() + 1, error),
                 Obstacle::Unissued(Point { timeline, sequence }) => {
-                    let other =
-                        self.agendas.get_mut(&timeline.id).expect("a timeline with a backlog has an agenda");
+                    // It has no agenda yet if that submission is still in an inbox.
+                    let other = self.agendas.entry(timeline.id).or_insert_with(|| Agenda::new(&timeline));
                     other.followers.insert((sequence, id));
                 }
                 Obstacle::Unfinished(point) => _ = self.watch(&point, Sleeper::Timeline(id)),

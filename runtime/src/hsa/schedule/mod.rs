@@ -1,16 +1,18 @@
 //! Timelines, and the scheduler that lends them hardware queues.
 //!
 //! A timeline is an order of work. It borrows a channel from its GPU's pool, and keeps it until that is idle and
-//! somebody else wants it. Meanwhile its producer writes launches straight into the ring. Everything else happens
-//! under one lock for the whole system: work that cannot go onto a queue yet stays in a backlog on the host, and
-//! whoever next holds the lock moves it on.
+//! somebody else wants it. Meanwhile its producer writes launches straight into the ring. While all queues are taken it
+//! leaves them in an inbox. Everything else happens under one lock for the whole system: work that cannot go onto a
+//! queue yet stays in a backlog on the host, and whoever next holds the lock moves it on.
 #![allow(clippy::vec_box, reason = "a channel changes hands by its pointer")]
 
 mod aftermath;
 mod agenda;
 mod failure;
 mod handoff;
+mod inbox;
 mod issue;
+mod line;
 mod pool;
 mod producer;
 mod station;
@@ -27,6 +29,7 @@ use foldhash::{HashMap, HashSet};
 
 pub(crate) use self::aftermath::{Chore, Sleeper};
 use self::agenda::Agenda;
+use self::inbox::Mail;
 use self::pool::{Pool, Wish};
 pub(crate) use self::producer::{Producer, ScratchNeed};
 pub(crate) use self::station::{OwnQueue, Station};
@@ -58,6 +61,8 @@ pub(crate) struct Schedule {
     /// The timelines whose backlog waits for a user's signal.
     awaiting_signals: HashSet<u64>,
     outbox: Outbox,
+    /// Empty, to be swapped for what an inbox holds.
+    spare_mail: Mail,
     chores: Vec<Chore>,
     discarded: Vec<Box<Channel>>,
     keys_made: u64,
@@ -171,7 +176,9 @@ impl Scheduler {
     }
 
     pub fn lock(&self) -> ScheduleGuard<'_> {
-        ScheduleGuard { scheduler: self, schedule: Some(self.schedule.lock()) }
+        let mut schedule = self.schedule.lock();
+        schedule.empty_inboxes();
+        ScheduleGuard { scheduler: self, schedule: Some(schedule) }
     }
 
     pub fn start(self: &Arc<Self>) -> Result<JoinHandle<()>> {
@@ -308,6 +315,9 @@ impl Drop for ScheduleGuard<'_> {
     fn drop(&mut self) {
         let Some(mut schedule) = self.schedule.take() else { return };
         if !std::mem::take(&mut schedule.has_only_lined_up) || !schedule.runnable.is_empty() {
+            schedule.run();
+        }
+        while schedule.adjust_inboxes() {
             schedule.run();
         }
         let Outbox { threads, tasks, epilogues } = std::mem::take(&mut schedule.outbox);

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use kfd_sys::{CallError, Errno};
 
 use super::agenda::{Agenda, Loan};
+use super::line::Line;
 use super::{LAZY_LOOK, Needs, Schedule, Station, Timeline};
 use crate::base::Error;
 use crate::hsa::channel::{Channel, ChannelKind};
-use crate::hsa::queue::Priority;
 
 /// How long work waits with no queue coming free before it gets one past its [`Line::share`].
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -28,28 +28,6 @@ const SDMA_RETRY: Duration = Duration::from_secs(1);
 /// Queues past the GPU's number are destroyed once they have been unused for about this long.
 const TRIM_PERIOD: Duration = Duration::from_millis(250);
 
-/// The kinds of waiter. Each has a line of its own, so that none stands behind one with a weaker claim.
-const LINES: [Line; 6] = [
-    Line { is_brief: false, share: None },
-    Line { is_brief: false, share: Some(1) },
-    Line { is_brief: true, share: None },
-    Line { is_brief: true, share: Some(1) },
-    Line { is_brief: false, share: None },
-    Line { is_brief: false, share: Some(2) },
-];
-/// The line for the one cooperative channel.
-const COOPERATIVE_LINE: usize = 4;
-/// The line for launches that have no part in a pipeline. Each queue pins tens of megabytes, so a thousand streams with
-/// short kernels must take turns at a few.
-const INDEPENDENT_LINE: usize = 5;
-
-#[derive(Clone, Copy)]
-struct Line {
-    is_brief: bool,
-    /// The queues that are made for its waiters at once, as a multiple of the GPU's number. `None` is no limit.
-    share: Option<usize>,
-}
-
 pub(super) struct Pool {
     pub station: Arc<Station>,
     pub free: Vec<Box<Channel>>,
@@ -58,8 +36,8 @@ pub(super) struct Pool {
     places: Vec<Option<bool>>,
     /// The place of the one channel that has the global wave sync.
     cooperative_place: Option<usize>,
-    /// The timelines that wait for a queue, and since when, in one line for each of [`LINES`].
-    waiting: [VecDeque<(u64, Instant)>; LINES.len()],
+    /// The timelines that wait for a queue, and since when, for each [`Line`].
+    waiting: [VecDeque<(u64, Instant)>; Line::ALL.len()],
     /// When one of them last got a queue that was not made for it.
     last_turn: Instant,
     /// Until when the driver is not asked again for an AQL queue, and for one on a copy engine.
@@ -103,18 +81,6 @@ fn serves(kind: &ChannelKind, needs: &Needs, is_sdma: bool) -> bool {
     }
 }
 
-/// The index in [`LINES`] of the line in which a timeline waits for a queue.
-fn line_for(Timeline { needs, is_pipelined, .. }: &Timeline, is_brief: bool) -> usize {
-    let is_urgent = needs.is_urgent || needs.setup.priority == Priority::High;
-    if needs.setup.is_cooperative {
-        COOPERATIVE_LINE
-    } else if is_urgent || is_brief || is_pipelined.load(Ordering::Relaxed) {
-        2 * usize::from(is_brief) + usize::from(!is_urgent)
-    } else {
-        INDEPENDENT_LINE
-    }
-}
-
 impl Pool {
     pub fn new(station: &Arc<Station>) -> Self {
         let now = Instant::now();
@@ -153,6 +119,10 @@ impl Pool {
 
     pub fn has_waiters(&self) -> bool {
         self.waiting.iter().any(|list| !list.is_empty())
+    }
+
+    pub fn has_waiters_in(&self, line: Line) -> bool {
+        !self.waiting[line as usize].is_empty()
     }
 
     /// Takes a place for a channel that is about to be made.
@@ -343,34 +313,35 @@ impl Schedule {
         }
         let is_brief = agenda.backlog.front().is_some_and(|next| next.work.is_brief());
         let Timeline { id, station, .. } = &*agenda.timeline;
-        self.pools[station.index].waiting[line_for(&agenda.timeline, is_brief)]
+        self.pools[station.index].waiting[Line::of(&agenda.timeline, is_brief) as usize]
             .push_back((*id, Instant::now()));
     }
 
     /// Whether a timeline's next work would stand behind others that wait for a queue, or behind its own work that does.
     pub(super) fn is_behind_others(&self, agenda: &Agenda, is_brief: bool) -> bool {
-        let line = &self.pools[agenda.timeline.station.index].waiting[line_for(&agenda.timeline, is_brief)];
-        agenda.loan.is_none() && (agenda.awaits_queue || !agenda.holds_work() && !line.is_empty())
+        let pool = &self.pools[agenda.timeline.station.index];
+        let has_waiters = pool.has_waiters_in(Line::of(&agenda.timeline, is_brief));
+        agenda.loan.is_none() && (agenda.awaits_queue || !agenda.holds_work() && has_waiters)
     }
 
     /// Gives a queue to one timeline that waits, and says whether the line has moved.
     pub(super) fn serve_one(&mut self, gpu: usize) -> bool {
         self.pools[gpu].wish = None;
-        let lines = self.pools[gpu].waiting.iter().enumerate();
-        let mut fronts: Vec<_> =
-            lines.filter_map(|(line, list)| list.front().map(|&(id, since)| (since, id, line))).collect();
+        let front =
+            |line| self.pools[gpu].waiting[line as usize].front().map(|&(id, since)| (since, id, line));
+        let mut fronts = Line::ALL.map(front);
         fronts.sort_unstable();
-        for (since, id, line) in fronts {
+        for (since, id, line) in fronts.into_iter().flatten() {
             let Some(agenda) = self.agendas.get(&id).filter(|agenda| !agenda.backlog.is_empty()) else {
-                return self.pools[gpu].waiting[line].pop_front().is_some();
+                return self.pools[gpu].waiting[line as usize].pop_front().is_some();
             };
-            let (timeline, Line { is_brief, share }) = (Arc::clone(&agenda.timeline), LINES[line]);
+            let timeline = Arc::clone(&agenda.timeline);
             let is_overdue = since.max(self.pools[gpu].last_turn).elapsed() >= self.patience_of(&timeline);
             let pool = &self.pools[gpu];
             let is_within_share =
-                share.is_none_or(|share| pool.count(false) < share * pool.hardware_queues());
+                line.share().is_none_or(|share| pool.count(false) < share * pool.hardware_queues());
             let claim = if is_overdue || is_within_share { Claim::Any } else { Claim::Modest };
-            match self.offer(&timeline, claim, is_brief, true) {
+            match self.offer(&timeline, claim, line.is_brief(), true) {
                 Offer::Channel(channel) => {
                     self.pools[gpu].last_turn = Instant::now();
                     self.hand_over(&timeline, channel);
@@ -378,7 +349,9 @@ impl Schedule {
                 }
                 Offer::Make(kind) => _ = self.pools[gpu].wish.get_or_insert(Wish { timeline, kind }),
                 // The cooperative channel's borrower has one launch and adds no more.
-                Offer::Nothing if line == COOPERATIVE_LINE && self.pools[gpu].cooperative_place.is_some() => {
+                Offer::Nothing
+                    if line == Line::Cooperative && self.pools[gpu].cooperative_place.is_some() =>
+                {
                     self.ask_back(gpu, false)
                 }
                 Offer::Nothing => self.ask_back(gpu, is_overdue),

@@ -11,7 +11,7 @@ use crate::hsa::channel::MAX_STEPS;
 use crate::hsa::queue::{HardwareQueue, check_wave_scratch};
 
 /// The weight of a backlog at which its producer has to wait. It is what a ring holds.
-const FULL_BACKLOG: u64 = 2 * MAX_STEPS;
+pub(super) const FULL_BACKLOG: u64 = 2 * MAX_STEPS;
 
 /// Owns a timeline. Dropping it does not block, and the work still runs.
 pub(crate) struct Producer(Arc<Timeline>);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use super::Scheduler;
+use super::inbox::Inbox;
 use super::pool::Pool;
 use crate::base::{Error, Result, invalid};
 use crate::hsa::channel::Materials;
@@ -15,6 +16,7 @@ pub(crate) struct Station {
     pub has_sdma: bool,
     /// Its pool's position in the schedule.
     pub(super) index: usize,
+    pub(super) inbox: Inbox,
     pub(super) own_queues: AtomicUsize,
     /// Whether one of those is the GPU's cooperative queue.
     owns_cooperative_queue: AtomicBool,
@@ -24,9 +26,16 @@ impl Station {
     pub fn new(scheduler: &Arc<Scheduler>, materials: Materials, has_sdma: bool) -> Arc<Self> {
         let mut schedule = scheduler.lock();
         let (scheduler, index) = (Arc::clone(scheduler), schedule.pools.len());
-        let (own_queues, owns_cooperative_queue) = Default::default();
-        let station =
-            Arc::new(Self { materials, scheduler, has_sdma, index, own_queues, owns_cooperative_queue });
+        let (inbox, own_queues, owns_cooperative_queue) = Default::default();
+        let station = Arc::new(Self {
+            materials,
+            scheduler,
+            has_sdma,
+            index,
+            inbox,
+            own_queues,
+            owns_cooperative_queue,
+        });
         schedule.pools.push(Pool::new(&station));
         station
     }

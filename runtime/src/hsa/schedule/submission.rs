@@ -76,7 +76,12 @@ impl Submission {
 
     /// How much it counts towards the limit of a backlog.
     pub(super) fn weight(&self) -> u64 {
-        self.work.steps().max(1) + self.work.kernargs.len() as u64 / 1024
+        Self::weight_of(self.work.steps(), self.work.kernargs.len())
+    }
+
+    #[inline]
+    pub(super) fn weight_of(steps: u64, kernargs: usize) -> u64 {
+        steps.max(1) + kernargs as u64 / 1024
     }
 
     /// Drops the dependencies that follow from others, or from the order of its own timeline.

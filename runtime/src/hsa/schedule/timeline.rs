@@ -36,6 +36,8 @@ pub(crate) struct Timeline {
     pub needs: Needs,
     /// The place of the channel that it has or last had.
     pub(super) place: AtomicUsize,
+    /// Whether it has a queue. Its producer may read a value that is out of date.
+    pub(super) has_loan: AtomicBool,
     /// The first submission whose aftermath on the host is not over.
     pub(super) undelivered: AtomicU64,
     /// Whether it has ever had to wait for another timeline, or another for it.
@@ -70,6 +72,7 @@ impl Timeline {
             station: Arc::clone(station),
             needs,
             place: 0.into(),
+            has_loan: false.into(),
             undelivered: u64::MAX.into(),
             is_pipelined: false.into(),
             was_displaced: false.into(),
@@ -105,6 +108,13 @@ impl Timeline {
     #[inline]
     pub(super) fn has_failed(&self) -> bool {
         self.progress.lost_from() != u64::MAX
+    }
+
+    /// Comes between two launches that its producer makes without the scheduler: it sees all that earlier ones did, and
+    /// later ones see all that came before it. The caller holds the scheduler's lock.
+    pub fn interpose(&self) {
+        self.channel.interpose();
+        self.station.inbox.interpose();
     }
 
     /// Whether its producer will add nothing more.

@@ -1,9 +1,9 @@
 //! Which submissions use a buffer.
 //!
 //! Each timeline that uses it has a seat, with a permit to read or to write. While it holds that, nobody else has
-//! used the buffer in a way that conflicts, so it notes further uses without a lock, from within its channel's
-//! handoff. Whoever wants a conflicting use takes the permit away and then passes through that handoff, after which
-//! the seat shows every use that the permit allowed.
+//! used the buffer in a way that conflicts, so it notes further uses without the scheduler, from within its channel's
+//! handoff or its GPU's inbox. Whoever wants a conflicting use takes the permit away and then passes through those two,
+//! after which the seat shows every use that the permit allowed.
 
 use std::sync::{Arc, OnceLock};
 
@@ -121,7 +121,7 @@ impl Usage {
         self.seats.find(id).is_some_and(|(_, permit)| permit >= permit_for(access))
     }
 
-    /// Notes a use that was found to be permitted within the same use of the timeline's channel.
+    /// Notes a use that was found to be permitted within the same use of the timeline's channel or inbox.
     #[inline(always)]
     pub fn note(&self, id: u64, sequence: u64, access: Access) {
         self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
@@ -154,7 +154,7 @@ impl Usage {
         for rival in rivals.iter().filter(|rival| rival.id != user.id) {
             if let Some((seat, _)) = self.seats.find(rival.id).filter(|&(_, held)| held > permit) {
                 seat.holder.store(rival.id << BITS | permit, Ordering::Relaxed);
-                rival.channel.interpose();
+                rival.interpose();
             }
         }
         self.conflicts_in(&record, access).filter(|each| each.point.timeline.id != user.id).collect()
