@@ -10,7 +10,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::sleepers::Sleepers;
-use super::{Worker, spin, time_left};
+use super::{SPIN, Worker, spin, time_left};
 use crate::base::Result;
 use crate::driver::{Driver, Events, Vm, insist};
 
@@ -36,7 +36,7 @@ impl Monitor {
 
     /// Has `waker` woken once `ready` holds, and returns the key that cancels that. If it holds
     /// already, returns nothing.
-    fn notify(&self, ready: impl Fn() -> bool + Send + 'static, waker: Waker) -> Option<u64> {
+    pub fn notify(&self, ready: impl Fn() -> bool + Send + 'static, waker: Waker) -> Option<u64> {
         let registration = self.sleepers.register(Box::new(ready), waker)?;
         if registration.alert_monitor {
             self.alert();
@@ -47,7 +47,7 @@ impl Monitor {
     /// Blocks until `ready` holds. Only a signal or a fault may make it hold.
     pub fn block(&self, ready: impl Fn() -> bool + Clone + Send + 'static) {
         let start = Instant::now();
-        if spin(start, None, || ready().then_some(())).is_none() {
+        if spin(start, SPIN, None, || ready().then_some(())).is_none() {
             self.park(start, None, Duration::MAX, ready);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use aqlrt::hsa::{Condition, CopyEngine, Grain, MemoryKind, Packet, RawMemory, Rows, Wake};
 use aqlrt::*;
@@ -183,6 +184,36 @@ fn a_handler_runs_for_as_long_as_it_returns_true() {
         assert!(seen.recv_timeout(MOMENT).is_err());
         signal.store(5);
         assert_eq!(seen.iter().collect::<Vec<_>>(), [5; 3]);
+    });
+}
+
+#[test]
+fn no_handler_is_missed_whether_their_thread_is_asleep_polling_or_busy() {
+    const ROUNDS: u64 = 400;
+    on_any_gpu("gfx1100", |gpu, _| {
+        let signals = gpu.signals().unwrap();
+        let handlers = signals.handlers().unwrap();
+        let work = |thread: u64| {
+            let (queue, (sender, seen)) = (gpu.queue(64).unwrap(), mpsc::channel());
+            for round in 0..ROUNDS {
+                let (signal, sender) = (signals.create(1, Wake::Announced).unwrap(), sender.clone());
+                let mut packet = Packet::barrier_and(&[]).unwrap().into_raw();
+                packet[7] = signal.handle();
+                let complete = || match round % 2 {
+                    0 => signal.store(0),
+                    _ => _ = unsafe { queue.submit(Packet::from_raw(packet), None) }.unwrap(),
+                };
+                let is_early = round % 3 == 0;
+                is_early.then(complete);
+                handlers.when(signal, Condition::Equal(0), move |_| sender.send(round).is_err()).unwrap();
+                // The pauses lie on both sides of the time for which the thread polls.
+                std::thread::sleep(Duration::from_micros((round * 7 + thread * 50) % 300 / 100 * 100));
+                (!is_early).then(complete);
+                assert_eq!(seen.recv_timeout(PATIENCE), Ok(round));
+            }
+        };
+        work(0);
+        std::thread::scope(|scope| (1..4).for_each(|thread| _ = scope.spawn(move || work(thread))));
     });
 }
 

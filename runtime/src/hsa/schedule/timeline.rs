@@ -11,7 +11,7 @@ use crate::base::{Error, Result, interrupt};
 use crate::driver::Vm;
 use crate::hsa::channel::{Channel, Progress};
 use crate::hsa::queue::QueueSetup;
-use crate::wait::{spin, time_left};
+use crate::wait::{SPIN, spin, time_left};
 
 /// What a timeline asks of the queues that it borrows.
 #[derive(Clone, Default)]
@@ -186,7 +186,7 @@ impl Timeline {
             return Ok(());
         }
         let start = Instant::now();
-        if spin(start, timeout, || self.is_over(sequence).then_some(())).is_some() {
+        if spin(start, SPIN, timeout, || self.is_over(sequence).then_some(())).is_some() {
             return Ok(());
         }
         let scheduler = &self.station.scheduler;

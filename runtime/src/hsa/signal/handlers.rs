@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Condvar};
+use std::task::Wake;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use super::raw::Watch;
 use super::{Condition, RawSignal, Signals};
 use crate::base::sync::{Lock, Rank};
 use crate::base::{LeakInChild, Result};
-use crate::wait::{Monitor, Worker, join, spawn};
+use crate::wait::{Monitor, SPIN, Worker, join, spawn};
 
 /// A thread that runs handlers, one at a time, and sleeps in between. Dropping it waits for the one that is
 /// running and forgets the others.
@@ -23,13 +25,24 @@ struct Running {
 
 struct HandlerThread {
     state: Lock<HandlerList>,
-    has_entries: Condvar,
+    has_work: Condvar,
 }
 
 #[derive(Default)]
 struct HandlerList {
     entries: VecDeque<Handler>,
+    /// Whether the monitor will wake the thread once it has work, or is about to be asked to.
+    is_watched: bool,
+    /// Otherwise it looks at the list again before it sleeps.
+    is_asleep: bool,
     stop: bool,
+}
+
+impl HandlerList {
+    /// Whether the caller must have the monitor watch the entries, since nobody else does.
+    fn claim_watch(&mut self) -> bool {
+        !self.entries.is_empty() && !std::mem::replace(&mut self.is_watched, true)
+    }
 }
 
 struct Handler {
@@ -49,12 +62,14 @@ impl Signals {
     pub fn handlers(&self) -> Result<Handlers> {
         let shared = Arc::new(HandlerThread {
             state: Lock::new(Rank::Handlers, HandlerList::default()),
-            has_entries: Condvar::new(),
+            has_work: Condvar::new(),
         });
         let (own, monitor) = (Arc::clone(&shared), Arc::clone(self.monitor()?));
         let thread = spawn("aqlrt-handlers", move || own.run(&monitor))?;
         let stop = |Running { shared, thread, signals }| {
-            shared.change(&signals, |state| state.stop = true);
+            shared.state.lock().stop = true;
+            shared.has_work.notify_one();
+            signals.monitor().iter().for_each(|monitor| monitor.sleepers.sweep());
             join(thread);
         };
         Ok(Handlers(LeakInChild::disposed_by(Running { shared, thread, signals: self.clone() }, stop)))
@@ -86,42 +101,71 @@ impl Handlers {
 
     fn add(&self, entry: Handler) -> Result<()> {
         let Running { shared, signals, .. } = self.0.get()?;
-        shared.change(signals, |state| state.entries.push_back(entry));
+        let (monitor, mut state) = (signals.monitor()?, shared.state.lock());
+        // A change from here on is followed by a look at the list, which has to wait for this lock.
+        let must_wake = state.is_asleep && entry.is_due();
+        state.entries.push_back(entry);
+        let must_watch = state.is_asleep && !must_wake && state.claim_watch();
+        drop(state);
+        if must_wake {
+            shared.has_work.notify_one();
+        } else if must_watch {
+            shared.watch(monitor);
+        }
         Ok(())
     }
 }
 
+impl Wake for HandlerThread {
+    fn wake(self: Arc<Self>) {
+        self.state.lock().is_watched = false;
+        self.has_work.notify_one();
+    }
+}
+
 impl HandlerThread {
-    fn change(&self, signals: &Signals, change: impl FnOnce(&mut HandlerList)) {
-        change(&mut self.state.lock());
-        self.has_entries.notify_one();
-        signals.monitor().iter().for_each(|monitor| monitor.sleepers.sweep());
+    /// Has the monitor wake the thread. An empty list ends that too, or every completion would wake the monitor.
+    fn watch(self: &Arc<Self>, monitor: &Monitor) {
+        let shared = Arc::clone(self);
+        let is_over = move || {
+            let state = shared.state.lock();
+            state.stop || state.entries.is_empty() || state.entries.iter().any(Handler::is_due)
+        };
+        if monitor.notify(is_over, Arc::clone(self).into()).is_none() {
+            self.wake_by_ref();
+        }
+    }
+
+    /// Blocks until a handler is due, unless the thread is to stop. It does not sleep before `poll_until`, and says
+    /// whether it slept.
+    fn next_due(self: &Arc<Self>, monitor: &Monitor, poll_until: Instant) -> Option<(Handler, bool)> {
+        let (mut state, mut has_slept) = (self.state.lock(), false);
+        while !state.stop {
+            if let Some(position) = state.entries.iter().position(Handler::is_due) {
+                return state.entries.remove(position).map(|entry| (entry, has_slept));
+            }
+            if Instant::now() < poll_until {
+                drop(state);
+                // No caller is waiting for this thread, so it must not keep a core from one.
+                std::thread::yield_now();
+            } else if state.claim_watch() {
+                drop(state);
+                self.watch(monitor);
+            } else {
+                (state.is_asleep, has_slept) = (true, true);
+                state.sleep(&self.has_work, None).is_asleep = false;
+            }
+            state = self.state.lock();
+        }
+        None
     }
 
     fn run(self: &Arc<Self>, monitor: &Monitor) {
-        loop {
-            // With nothing to watch it does not wait in the monitor, which every completion would then wake.
-            let mut state = self.state.lock();
-            while state.entries.is_empty() && !state.stop {
-                state = state.sleep(&self.has_entries, None);
-            }
-            if state.stop {
-                return;
-            }
-            let due = state
-                .entries
-                .iter()
-                .position(Handler::is_due)
-                .and_then(|position| state.entries.remove(position));
-            drop(state);
-            let Some(mut entry) = due else {
-                let shared = Arc::clone(self);
-                monitor.block(move || {
-                    let state = shared.state.lock();
-                    state.stop || state.entries.iter().any(Handler::is_due)
-                });
-                continue;
-            };
+        let (mut idle_since, mut polling_time) = (Instant::now(), Duration::ZERO);
+        while let Some((mut entry, has_slept)) = self.next_due(monitor, idle_since + polling_time) {
+            // Being woken takes the monitor and four thread switches, so it polls while handlers come in quick succession.
+            let is_quick = !has_slept || idle_since.elapsed() < SPIN;
+            polling_time = if is_quick { SPIN } else { Duration::ZERO };
             let mut call = |value| Worker::contain(|| (entry.handler)(value)) == Some(true);
             let stays = match entry.watch.as_ref().map(|watch| (watch.value(), watch.is_stale())) {
                 Some((_, true)) => false,
@@ -132,6 +176,7 @@ impl HandlerThread {
             if stays {
                 self.state.lock().entries.push_back(entry);
             }
+            idle_since = Instant::now();
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::base::{Error, LeakInChild, Result, invalid};
 use crate::driver::Effort;
 use crate::hsa::gpu::Context;
 use crate::hsa::queue::Doorbell;
-use crate::wait::{Monitor, spin};
+use crate::wait::{ACTIVE_SPIN, Monitor, SPIN, spin};
 
 /// The longest that a [`Wake::Polled`] wait overlooks a change.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
@@ -176,7 +176,8 @@ impl Signals {
     /// Blocks until one of the signals meets its condition, and returns its position and value. It returns
     /// nothing after the timeout, or if one of them is [abandoned](RawSignal::abandon).
     ///
-    /// It spins for 100 µs and then sleeps. `wake` holds in addition to each signal's own.
+    /// It spins for 100 µs, or for 1 ms if `wake` is [`Wake::Polled`], and then sleeps. `wake` holds in addition to
+    /// each signal's own.
     pub fn wait_any(
         &self,
         waits: &[(RawSignal<'_>, Condition)],
@@ -203,9 +204,9 @@ impl Signals {
         if let found @ Some(_) = met() {
             return Ok(found);
         }
-        let start = Instant::now();
+        let (start, longest_spin) = (Instant::now(), if wake == Wake::Polled { ACTIVE_SPIN } else { SPIN });
         // A watch allocates, and writes to the cache line that the GPU is about to, so a short wait has none.
-        if let found @ Some(_) = spin(start, timeout, met) {
+        if let found @ Some(_) = spin(start, longest_spin, timeout, met) {
             return Ok(found);
         }
         let watch = |&(signal, condition): &(_, _)| Watch::new(self, signal, condition);
