@@ -1,8 +1,6 @@
 // Measures one piece of work through the HSA C API, on whichever runtime is loaded.
 #include "measure.h"
 
-#include <glob.h>
-
 #include "hsa_basics.h"
 
 static unsigned long number;
@@ -38,36 +36,16 @@ static void look_up(void) {
   EXPECT(info.agentBaseAddress == buffer);
 }
 
-// The CPU nanoseconds of every thread but the emulator's.
-static uint64_t runtime_cpu_time(void) {
-  uint64_t total = 0;
-  glob_t threads;
-  EXPECT(!glob("/proc/self/task/*", 0, NULL, &threads));
-  for (size_t i = 0; i < threads.gl_pathc; i++) {
-    char path[64], name[16];
-    unsigned long nanoseconds;
-    snprintf(path, sizeof path, "%s/comm", threads.gl_pathv[i]);
-    EXPECT(fscanf(fopen(path, "r"), "%15s", name) == 1);
-    snprintf(path, sizeof path, "%s/schedstat", threads.gl_pathv[i]);
-    EXPECT(fscanf(fopen(path, "r"), "%lu", &nanoseconds) == 1);
-    if (strcmp(name, "aqlrt-gpu")) total += nanoseconds;
-  }
-  return total;
-}
-
 // Finishes with the percentage of a core that waiting for `signal` takes.
 static void wait_in_vain(hsa_signal_t signal) {
   uint64_t ticks_per_second;
   CALL(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY, &ticks_per_second));
   print_counters();
-  // Linux updates a running thread's CPU time in schedstat when the thread sleeps.
-  usleep(1000);
   uint64_t busy = runtime_cpu_time(), start = now(CLOCK_MONOTONIC), elapsed = 0;
   for (; elapsed < 2000000000; elapsed = now(CLOCK_MONOTONIC) - start) {
     uint64_t ticks = (2.001 - elapsed / 1e9) * ticks_per_second;
     hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_EQ, 0, ticks, HSA_WAIT_STATE_BLOCKED);
   }
-  usleep(1000);
   finish(100.0 * (runtime_cpu_time() - busy) / elapsed, 1);
 }
 

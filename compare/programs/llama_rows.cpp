@@ -4,7 +4,7 @@
 
 #include "measure.h"
 
-enum { PROMPT_TOKENS = 16 };
+enum { PROMPT_TOKENS = 16, WARM_UP_TOKENS = 10, TOKENS = 220 };
 
 static llama_context *context;
 static llama_token tokens[PROMPT_TOKENS];
@@ -16,6 +16,17 @@ static void decode(int count) {
 }
 
 static void next_token(void) { decode(1); }
+
+static uint64_t wall_time(void) { return now(CLOCK_MONOTONIC); }
+
+// Finishes with the mean for a token. A median would hide the tokens during which a helper thread has the core.
+static void generate(uint64_t (*time)(void)) {
+  for (int i = 0; i < WARM_UP_TOKENS; i++) next_token();
+  print_counters();
+  uint64_t start = time();
+  for (int i = 0; i < TOKENS; i++) next_token();
+  finish((double)(time() - start) / TOKENS, TOKENS);
+}
 
 int main(int count, char **words) {
   EXPECT(count == 5);
@@ -31,7 +42,9 @@ int main(int count, char **words) {
   EXPECT(context = llama_init_from_model(model, sizes));
   for (int i = 0; i < PROMPT_TOKENS; i++) tokens[i] = 1000 + i;
   decode(PROMPT_TOKENS);
-  if (!strcmp(words[3], "token")) measure(CLOCK_MONOTONIC, 1, next_token, NULL);
+  if (!strcmp(words[3], "token") || !strcmp(words[3], "token-one-core")) measure(CLOCK_MONOTONIC, 1, next_token, NULL);
+  if (!strcmp(words[3], "tokens")) generate(wall_time);
+  if (!strcmp(words[3], "tokens-cpu")) generate(runtime_cpu_time);
   EXPECT(!strcmp(words[3], "process"));
   finish(now(CLOCK_MONOTONIC) - strtoull(words[4], NULL, 10), 1);
 }

@@ -3,6 +3,7 @@
 #pragma once
 #define _GNU_SOURCE 1
 #include <dlfcn.h>
+#include <glob.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,24 @@ static uint64_t now(clockid_t clock) {
   struct timespec time;
   clock_gettime(clock, &time);
   return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+// The CPU nanoseconds of every thread but the emulator's, which stand for a card.
+static uint64_t runtime_cpu_time(void) {
+  uint64_t total = 0;
+  glob_t threads;
+  EXPECT(!glob("/proc/self/task/*/comm", 0, NULL, &threads));
+  for (size_t i = 0; i < threads.gl_pathc; i++) {
+    char name[16];
+    int id;
+    FILE *file = fopen(threads.gl_pathv[i], "r");
+    EXPECT(file && fscanf(file, "%15s", name) == 1 && sscanf(threads.gl_pathv[i], "/proc/self/task/%d", &id) == 1);
+    fclose(file);
+    // This is how Linux numbers a thread's CPU clock; see `make_thread_cpuclock`.
+    if (strcmp(name, "aqlrt-gpu")) total += now((clockid_t)(~(unsigned)id << 3 | 6));
+  }
+  globfree(&threads);
+  return total;
 }
 
 static void print_counters(void) {

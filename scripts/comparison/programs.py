@@ -18,7 +18,7 @@ SOURCES = ROOT / "compare/programs"
 PINNED_ROCM, CURRENT_ROCM = "6.3.3", "7.2"
 # These spin on the GPU, so the program gets one core and the emulator the others. Elsewhere one core would be
 # unfair to ROCr and HIP, whose helper threads are busy.
-ON_ONE_CORE = ("launch", "load", "first-loads")
+ON_ONE_CORE = ("launch", "load", "first-loads", "token-one-core")
 
 
 @dataclass(frozen=True)

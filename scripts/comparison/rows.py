@@ -103,5 +103,8 @@ APPLICATIONS = [
     Row("python", "Enqueue a launch with 4 arguments, Python", against_cupy("enqueue"), 5 / 9),
     Row("python-grid", "The same, with the grid written in each call", against_cupy("enqueue-grid"), 5 / 9),
     Row("llama-start", "llama.cpp, process start to first token", on_both("process", is_llama=True), 5 / 9),
-    Row("llama-token", "llama.cpp, each later token", on_both("token", is_llama=True), 5 / 9),
+    Row("llama-tokens", "llama.cpp, a later token, mean of 220", on_both("tokens", is_llama=True)),
+    Row("llama-cpu", "The same, CPU time", on_both("tokens-cpu", is_llama=True)),
+    Row("llama-token", "The median token", on_both("token", is_llama=True)),
+    Row("llama-one-core", "The same, with the program on one core", on_both("token-one-core", is_llama=True)),
 ]

@@ -142,8 +142,9 @@ impl Packet {
     }
 
     pub fn check_kernargs_unchanged(&self, context: Context<'_>) -> Result<(), Stop> {
+        // Comparing two empty vectors is slow: glibc's `memcmp` makes a masked load from their dangling pointers.
         require!(
-            self.read_kernargs(context, self.kernargs.len())? == self.kernargs,
+            self.kernargs.is_empty() || self.read_kernargs(context, self.kernargs.len())? == self.kernargs,
             KernargsChanged,
             "the kernel arguments at {:#x} changed before packet {} of queue {} had completed",
             self.as_dispatch().kernarg_address,
