@@ -58,8 +58,8 @@ impl<U: Uses + ?Sized> Uses for &U {
 /// channel or inbox.
 #[derive(Clone, Copy)]
 pub(super) struct Permit {
-    /// Whether only kernels use the memory, and the timeline has the first seat at all of it. That is the usual case,
-    /// and the only one whose code is part of each launch.
+    /// Whether only kernels use the memory, and the timeline has the first seat at all that it writes. That is the usual
+    /// case, and the only one whose code is part of each launch.
     is_usual: bool,
     pub fences: Fences,
 }
@@ -74,7 +74,7 @@ impl Permit {
             |Region { lease, access, .. }| {
                 let resource = lease.peek();
                 is_usual =
-                    is_usual && resource.usage.permits_first(id, access) && !resource.is(Exposure::Shared);
+                    is_usual && resource.usage.permits_usually(id, access) && !resource.is(Exposure::Shared);
             },
         );
         if is_usual {
@@ -104,7 +104,7 @@ impl Permit {
             #[inline(always)]
             |Region { lease, access, .. }| {
                 let resource = lease.peek();
-                resource.usage.note_first(sequence, access);
+                resource.usage.note_usual(id, sequence, access);
                 resource.note_fence(access, Scope::Agent);
             },
         );

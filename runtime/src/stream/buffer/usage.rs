@@ -127,17 +127,22 @@ impl Usage {
         self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
     }
 
-    /// As [`permits`](Self::permits), but only for the timeline in the first seat, which most buffers' only user has.
+    /// As [`permits`](Self::permits), but it looks for a writer only in the first seat, which a buffer's only user has.
     #[inline(always)]
-    pub fn permits_first(&self, id: u64, access: Access) -> bool {
-        let surplus = self.seats.holder.load(Ordering::Relaxed).wrapping_sub(id << BITS | permit_for(access));
-        surplus <= permit_for(Access::ReadWrite) - permit_for(access)
+    pub fn permits_usually(&self, id: u64, access: Access) -> bool {
+        match access {
+            Access::Read => self.permits(id, access),
+            Access::ReadWrite => self.seats.holder.load(Ordering::Relaxed) == id << BITS | permit_for(access),
+        }
     }
 
-    /// As [`note`](Self::note), for the timeline in the first seat.
+    /// As [`note`](Self::note), for a use that was permitted so.
     #[inline(always)]
-    pub fn note_first(&self, sequence: u64, access: Access) {
-        self.seats.note(sequence, access);
+    pub fn note_usual(&self, id: u64, sequence: u64, access: Access) {
+        match access {
+            Access::Read => self.note(id, sequence, access),
+            Access::ReadWrite => self.seats.note(sequence, access),
+        }
     }
 
     /// Takes away the permits that conflict with a use, and gives what that has to wait for. The caller holds the
