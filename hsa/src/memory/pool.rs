@@ -166,7 +166,7 @@ impl Pool<'_> {
         if fits { Ok(()) } else { Err(Status::INVALID_ALLOCATION) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocate(self, runtime: &Runtime, size: u64, is_for_all: bool) -> Result<RawMemory> {
         self.check_size(runtime, size)?;
         let grain = runtime.grain_in_effect(self.grain()?);

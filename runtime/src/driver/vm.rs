@@ -39,6 +39,11 @@ pub(crate) struct Vm {
     pub(super) scratch_addresses: OnceLock<AddressRange>,
 }
 
+#[cold]
+fn refuse(reason: &Error) -> Result<()> {
+    Err(reason.clone())
+}
+
 impl Vm {
     /// Calling it again with the same render file is harmless.
     pub fn acquire(
@@ -90,7 +95,7 @@ impl Vm {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.lost.get().cloned().map_or(Ok(()), Err)
+        self.lost.get().map_or(Ok(()), refuse)
     }
 
     #[inline]

@@ -47,7 +47,7 @@ impl Heap {
     }
 
     /// Whole pages. Once they are dropped they may be given out again at once, so no GPU may be using them then.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, bytes: u64) -> Result<RawMemory> {
         let context = self.0.get()?;
         let block = context.heap(self.1).take(bytes, Placement::Apart, Effort::Waiting)?;
@@ -77,7 +77,7 @@ impl RawMemory {
         Self::hold(Held { requested: block.size, block, kind: None, context: Arc::clone(context) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold(held: Held) -> Self {
         let release = |Held { block, kind, context, .. }| match kind {
             Some(kind) => context.heap(kind).release(block),

@@ -12,6 +12,8 @@ pub(super) const LARGEST_PART: u64 = SLAB_SIZE / 4;
 pub(super) enum Tier {
     /// Under a page. All others are whole pages, and so start on one.
     Tiny,
+    /// A heap's first small blocks of host memory. Many programs need no more, and pinning takes time for each byte.
+    FirstSmall,
     Small,
     Medium,
     Large,
@@ -30,7 +32,7 @@ impl Tier {
     }
 
     pub fn slab_size(self) -> u64 {
-        if self == Self::Tiny { SLAB_SIZE / 8 } else { SLAB_SIZE }
+        if self <= Self::FirstSmall { SLAB_SIZE / 8 } else { SLAB_SIZE }
     }
 }
 
@@ -98,7 +100,7 @@ impl<M: Clone> Slabs<M> {
 
     /// Gives up every empty slab.
     pub fn take_empty(&mut self) -> Vec<Gap<M>> {
-        let tiers = [Tier::Tiny, Tier::Small, Tier::Medium, Tier::Large, Tier::Apart];
+        let tiers = [Tier::Tiny, Tier::FirstSmall, Tier::Small, Tier::Medium, Tier::Large, Tier::Apart];
         tiers.into_iter().filter_map(|tier| self.remove(self.empty_slab(tier)?)).collect()
     }
 

@@ -35,6 +35,8 @@ struct Inventory {
     kept: HashMap<(u64, bool), Vec<Block>>,
     kept_bytes: u64,
     slabs: Slabs<Arc<Allocation>>,
+    /// Whether the next slab for small blocks is to be a [`Tier::FirstSmall`].
+    starts_small: bool,
     blocks_apart: usize,
     /// The gap, in whole pages, after a block that was to lie apart and is cut from a slab.
     gap_apart: u64,
@@ -63,12 +65,14 @@ impl Store {
             .port()
             .tool()
             .map_or((0, 0), |tool| (tool.gap_bytes.min(LARGEST_PART), tool.quarantine_bytes));
+        let kind = kind.for_driver(vm.large_bar);
         let inventory = Inventory {
+            starts_small: !kind.is_vram(),
             gap_apart: gap_bytes.next_multiple_of(PAGE_SIZE),
             quarantine: Quarantine::new(quarantine_bytes),
             ..Inventory::default()
         };
-        let (kind, inventory) = (kind.for_driver(vm.large_bar), Lock::new(Rank::Heap, inventory));
+        let inventory = Lock::new(Rank::Heap, inventory);
         let store = Arc::new(Self {
             vm: Arc::clone(vm),
             scheduler: Arc::clone(scheduler),
@@ -93,7 +97,7 @@ impl Store {
     }
 
     /// A block that no work uses. Its contents are stale, unless its placement says otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, bytes: u64, placement: Placement, effort: Effort) -> Result<Block> {
         let mut block = self.take_undescribed(bytes, placement, effort)?;
         // The runtime writes every other block before a user gets it.
@@ -101,7 +105,7 @@ impl Store {
         Ok(block)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_undescribed(&self, bytes: u64, placement: Placement, effort: Effort) -> Result<Block> {
         self.vm.check()?;
         let size = self.size_for(bytes, placement);
@@ -165,7 +169,7 @@ impl Store {
         Loaned { store: Arc::clone(self), block: Some(block), uses: Vec::new() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn describe(&self, block: &mut Block, bytes: u64, placement: Placement, is_initialised: bool) {
         block.publish(bytes, !placement.is_packed(), is_initialised);
         if matches!(block.origin, Origin::Whole { .. })
@@ -202,7 +206,10 @@ impl Store {
         if let Some(block) = inventory.find(size, placement) {
             return Ok((block, false));
         }
-        let tier = inventory.tier_for(size, placement);
+        let tier = match inventory.tier_for(size, placement) {
+            Some(Tier::Small) if std::mem::take(&mut inventory.starts_small) => Some(Tier::FirstSmall),
+            tier => tier,
+        };
         drop(inventory);
         if let Some(tier) = tier {
             let kept = self.inventory.lock().take_kept(tier.slab_size(), placement.is_packed());
@@ -242,7 +249,7 @@ impl Store {
     }
 
     /// Takes back a block that no GPU uses.
-    #[inline]
+    #[inline(always)]
     pub fn release(&self, block: Block) {
         self.change(|inventory| {
             inventory.blocks_apart -= usize::from(block.origin == Origin::Whole { is_packed: false });
@@ -251,7 +258,7 @@ impl Store {
     }
 
     /// Ends the life of a block that was given out.
-    #[inline]
+    #[inline(always)]
     fn take_back(&self, inventory: &mut Inventory, mut block: Block) {
         if !std::mem::take(&mut block.is_published) {
             return self.restock(inventory, block);
@@ -268,7 +275,7 @@ impl Store {
     }
 
     /// Changes the inventory, and then frees what that has left over.
-    #[inline]
+    #[inline(always)]
     fn change<R>(&self, change: impl FnOnce(&mut Inventory) -> R) -> R {
         let mut inventory = self.inventory.lock();
         let (result, has_leftovers) = (change(&mut inventory), !inventory.leaving.is_empty());
@@ -282,7 +289,7 @@ impl Store {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     fn restock(&self, inventory: &mut Inventory, mut block: Block) {
         (block.names, block.skips_quarantine) = (None, false);
         match block.origin {
@@ -312,7 +319,7 @@ impl Store {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&self, inventory: &mut Inventory, mut block: Block, is_packed: bool) {
         // HSA programs often share a GPU with other processes, so less is kept for them.
         let (limit, largest) = match (is_packed, self.kind.is_vram()) {
@@ -405,7 +412,7 @@ impl Inventory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, size: u64, placement: Placement) -> Option<Block> {
         match self.tier_for(size, placement) {
             Some(tier) => self.cut(tier, size).map(Block::from),
@@ -418,10 +425,14 @@ impl Inventory {
 
     #[inline]
     fn cut(&mut self, tier: Tier, size: u64) -> Option<Gap<Arc<Allocation>>> {
-        self.slabs.cut(tier, if tier == Tier::Apart { size + self.gap_apart } else { size })
+        match tier {
+            Tier::Apart => self.slabs.cut(tier, size + self.gap_apart),
+            Tier::Small => self.slabs.cut(tier, size).or_else(|| self.slabs.cut(Tier::FirstSmall, size)),
+            _ => self.slabs.cut(tier, size),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_kept(&mut self, size: u64, is_packed: bool) -> Option<Block> {
         self.kept.get_mut(&(size, is_packed))?.pop().inspect(|_| self.kept_bytes -= size)
     }

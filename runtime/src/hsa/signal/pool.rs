@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering};
 
+use kfd_sys::PAGE_SIZE;
 use kfd_sys::firmware::{AMD_SIGNAL_KIND_USER, amd_signal_t};
 use kfd_sys::tool::Notice;
 
@@ -132,7 +133,7 @@ impl SignalPool {
                 return Ok(stock.free.drain(left..).rev().map(slot).collect());
             }
             drop(stock);
-            self.grow(vm, effort)?;
+            self.grow(vm, count as u64, effort)?;
         }
     }
 
@@ -147,7 +148,7 @@ impl SignalPool {
                 return Ok((address, taken));
             }
             drop(stock);
-            self.grow(vm, effort)?;
+            self.grow(vm, SIGNALS_PER_ALLOCATION, effort)?;
         }
     }
 
@@ -200,8 +201,8 @@ impl SignalPool {
     }
 
     #[cold]
-    fn grow(&self, vm: &Arc<Vm>, effort: Effort) -> Result<()> {
-        let (kind, size) = (Kind::SharedHost, SIGNALS_PER_ALLOCATION * SIGNAL_SIZE);
+    fn grow(&self, vm: &Arc<Vm>, count: u64, effort: Effort) -> Result<()> {
+        let (kind, size) = (Kind::SharedHost, (count * SIGNAL_SIZE).next_multiple_of(PAGE_SIZE));
         let allocate = || Allocation::new(vm, kind, size, Purpose::Internal("the signals"));
         let mut memory = vm.obtain(kind, effort, allocate)?;
         // SAFETY: the pool keeps the memory, and does nothing else with it.
