@@ -88,7 +88,7 @@ impl Device {
         context.vm.check().map(|()| context)
     }
 
-    fn context(&self) -> Result<&Arc<Context>> {
+    pub(crate) fn context(&self) -> Result<&Arc<Context>> {
         Ok(&self.open_context()?.context)
     }
 

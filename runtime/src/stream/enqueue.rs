@@ -24,6 +24,12 @@ impl<A: Payload> Uses for (&Kernel, &A) {
     }
 }
 
+#[inline(always)]
+fn footprint_of(kernel: &Kernel) -> Footprint {
+    let layout = kernel.info().kernarg();
+    Footprint { steps: 1, kernargs: layout.size(), alignment: layout.alignment() }
+}
+
 impl Order {
     /// Checks a launch and queues it. With a queue that has room, and nothing to wait for, it makes no system call,
     /// allocates nothing and takes no lock.
@@ -35,30 +41,62 @@ impl Order {
         arguments: &impl Payload,
         grouping: Grouping,
     ) -> Result<()> {
+        if self.launch_directly(kernel, grid, arguments, grouping) {
+            return Ok(());
+        }
+        self.retry_or_schedule(kernel, grid, arguments, grouping)
+    }
+
+    /// Readies the queue if that is all that a launch lacks, and else gives it to the scheduler.
+    #[cold]
+    #[inline(never)]
+    fn retry_or_schedule(
+        &mut self,
+        kernel: &Kernel,
+        grid: &Grid,
+        arguments: &impl Payload,
+        grouping: Grouping,
+    ) -> Result<()> {
         self.timeline().check()?;
-        let launch = kernel.check(self.timeline().vm(), grid, arguments)?;
-        let (kernargs, alignment) = (launch.layout.size(), launch.layout.alignment());
-        let room = (Footprint { steps: 1, kernargs, alignment }, launch.wave_scratch);
-        let is_followed = self.is_followed;
-        let is_written = kernel.is_plain()
-            && self.is_direct
-            && !(grid.is_empty() | grid.is_cooperative)
-            && self.write_directly(
-                (kernel, arguments),
-                room,
-                grouping.position,
-                #[inline(always)]
-                |mut launcher, fences, progress| {
-                    let queue = launcher.descriptor();
-                    let (address, segment) = launcher.take_kernargs(kernargs);
-                    launch.write_kernargs(segment, queue);
-                    if is_followed && let Some(bounds) = kernel.bounds(arguments) {
-                        bounds.publish(kernel.code().peek().context.vm.driver.port(), address, false);
-                    }
-                    launcher.dispatch(launch.dispatch(address), fences, grouping.ends, progress);
-                },
-            );
-        if is_written { Ok(()) } else { self.schedule_launch(kernel, grid, arguments, grouping) }
+        while kernel.is_plain() && self.is_direct && self.get_ready(footprint_of(kernel)) {
+            if self.launch_directly(kernel, grid, arguments, grouping) {
+                return Ok(());
+            }
+        }
+        self.schedule_launch(kernel, grid, arguments, grouping)
+    }
+
+    /// Writes a launch that is sound straight into the ring, and says whether that was possible. A timeline that has
+    /// failed has no channel.
+    #[inline(always)]
+    fn launch_directly(
+        &mut self,
+        kernel: &Kernel,
+        grid: &Grid,
+        arguments: &impl Payload,
+        grouping: Grouping,
+    ) -> bool {
+        let (vm, is_followed) = (self.timeline().vm(), self.is_followed);
+        if !kernel.is_plain() || !self.is_direct || grid.is_empty() || grid.is_cooperative || vm.is_lost() {
+            return false;
+        }
+        let Ok(launch) = kernel.examine(vm, grid, arguments) else { return false };
+        let footprint = footprint_of(kernel);
+        self.write_directly(
+            &(kernel, arguments),
+            (footprint, launch.wave_scratch),
+            grouping.position,
+            #[inline(always)]
+            |mut launcher, fences, progress| {
+                let queue = launcher.descriptor();
+                let (address, segment) = launcher.take_kernargs(footprint.kernargs);
+                launch.write_kernargs(segment, queue);
+                if is_followed && let Some(bounds) = kernel.bounds(arguments) {
+                    bounds.publish(kernel.code().peek().context.vm.driver.port(), address, false);
+                }
+                launcher.dispatch(launch.dispatch(address), fences, grouping.ends, progress);
+            },
+        )
     }
 
     /// The general case, in which the scheduler gets the launch whatever it lacks: a queue, scratch, waits, room.
@@ -70,7 +108,6 @@ impl Order {
         arguments: &impl Payload,
         grouping: Grouping,
     ) -> Result<()> {
-        // Checking again lets the common case keep what it found in registers.
         let launch = kernel.check(self.timeline().vm(), grid, arguments)?;
         if let Some(graph) = &mut self.capture {
             return graph.push(kernel, *grid, arguments.to_args(kernel)).map(drop);
@@ -101,7 +138,7 @@ impl Order {
             && !grid.is_cooperative
             && grouping.position.is_none()
             && check_wave_scratch(launch.wave_scratch).is_ok();
-        if may_post && self.post(uses, size, form, write_kernargs) {
+        if may_post && self.post(&uses, size, form, write_kernargs) {
             return Ok(());
         }
 

@@ -6,7 +6,7 @@ use kfd_sys::aql::Scope;
 
 use super::buffer::{Exposure, Region};
 use super::profile::Profiler;
-use super::uses::{Permit, Uses};
+use super::uses::Uses;
 use super::{DeviceContext, Fence, Graph};
 use crate::base::{Error, Result, invalid};
 use crate::hsa::channel::{Command, Fences, Footprint, LaunchForm, Launcher, Progress, Work};
@@ -73,27 +73,36 @@ impl Order {
     }
 
     /// Has `write` put dispatches straight into the ring, between the fences that it is given. It says whether that
-    /// was possible: there must be a queue with room and scratch, and nothing to wait for. It takes no lock.
+    /// was possible: there must be a queue that is ready for them, and nothing to wait for. It takes no lock.
+    ///
+    /// What is rare ends it, and calls nothing from which it would go on. Its values can then stay in registers.
     #[inline(always)]
     pub(super) fn write_directly(
         &mut self,
-        uses: impl Uses + Copy,
+        uses: &impl Uses,
         (footprint, wave_scratch): (Footprint, u64),
         position: Option<usize>,
         write: impl FnOnce(Launcher<'_>, Fences, &Progress),
     ) -> bool {
-        let Timeline { id, progress, channel, .. } = &**self.producer.timeline();
+        let &Timeline { id, ref progress, ref channel, .. } = &**self.producer.timeline();
         let Some(mut channel) = channel.enter() else { return false };
-        let Some(permit) = Permit::ask(uses, *id, self.acquire) else { return false };
-        let Some(launcher) = channel.launcher(progress, footprint, wave_scratch, position) else {
-            return false;
-        };
+        let Some(launcher) = channel.launcher(progress, footprint, wave_scratch) else { return false };
+        let Some(fences) = uses.permitted_fences(id, self.acquire) else { return false };
         let sequence = launcher.sequence();
-        permit.note(uses, *id, sequence);
-        write(launcher, permit.fences, progress);
-        drop(channel);
-        self.advance(sequence, Scope::Agent, uses.is_untracked());
+        uses.note(id, sequence, fences.release);
+        (self.acquire, self.latest.sequence) = (Scope::Agent, sequence);
+        if uses.is_untracked() {
+            self.last_untracked = sequence;
+        }
+        write(launcher.begin(position), fences, progress);
         true
+    }
+
+    /// Readies its queue for [`write_directly`](Self::write_directly), and says whether that changed anything.
+    #[cold]
+    pub(super) fn get_ready(&self, footprint: Footprint) -> bool {
+        let Timeline { progress, channel, .. } = &**self.timeline();
+        channel.enter().is_some_and(|mut channel| channel.get_ready(progress, footprint))
     }
 
     /// Leaves a launch in the GPU's inbox, and says whether that was possible: others must be waiting for a queue, and
@@ -101,7 +110,7 @@ impl Order {
     #[inline(always)]
     pub(super) fn post(
         &mut self,
-        uses: impl Uses + Copy,
+        uses: &impl Uses,
         kernargs: usize,
         form: impl FnOnce(Scope) -> LaunchForm,
         write_kernargs: impl FnOnce(&mut [u8]),
@@ -109,9 +118,11 @@ impl Order {
         let Timeline { id, progress, .. } = &**self.producer.timeline();
         let has_open_batch = self.latest.sequence > progress.accepted();
         let Some(mut inbox) = self.producer.inbox(kernargs).filter(|_| !has_open_batch) else { return false };
-        let Some(permit) = Permit::ask(uses, *id, self.acquire) else { return false };
-        let sequence = inbox.post(form(permit.fences.acquire), permit.fences.release, write_kernargs);
-        permit.note(uses, *id, sequence);
+        let Some(Fences { acquire, release }) = uses.permitted_fences(*id, self.acquire) else {
+            return false;
+        };
+        let sequence = inbox.post(form(acquire), release, write_kernargs);
+        uses.note(*id, sequence, release);
         drop(inbox);
         self.advance(sequence, Scope::Agent, uses.is_untracked());
         true
@@ -161,7 +172,7 @@ impl Order {
         uses.each_region(|region| {
             let resource = region.lease.peek();
             if self.bypasses_cache || !Arc::ptr_eq(&resource.context.vm, own) {
-                resource.expose(Exposure::Shared);
+                resource.expose(Exposure::SHARED);
                 dependencies.extend(
                     resource.leave_cache(&mut schedule).map(|point| Dependency { point, is_needed: true }),
                 );

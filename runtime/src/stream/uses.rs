@@ -21,20 +21,38 @@ pub(super) trait Uses {
     }
 
     /// The fences around the work, as far as they depend on who else sees its memory. It acquires `at_least` so widely.
-    #[inline(always)]
     fn fences(&self, at_least: Scope) -> Fences {
-        let (mut is_changed_outside, mut is_seen_outside) = (self.is_untracked(), self.is_untracked());
+        let mut sharing = Sharing::new(self.is_untracked());
+        self.each_region(|region| sharing.add(region));
+        sharing.fences(at_least)
+    }
+
+    /// The same, if the timeline with this id has nothing to wait for. That stays so while the caller holds the
+    /// timeline's channel or inbox.
+    #[inline(always)]
+    fn permitted_fences(&self, id: u64, at_least: Scope) -> Option<Fences> {
+        let (mut sharing, mut is_permitted) = (Sharing::new(self.is_untracked()), true);
+        self.each_region(
+            #[inline(always)]
+            |region| {
+                sharing.add(region);
+                is_permitted = is_permitted && region.lease.peek().usage.permits(id, region.access);
+            },
+        );
+        is_permitted.then(|| sharing.fences(at_least))
+    }
+
+    /// Notes a use that is permitted, and that ends with a fence of this scope.
+    #[inline(always)]
+    fn note(&self, id: u64, sequence: u64, release: Scope) {
         self.each_region(
             #[inline(always)]
             |Region { lease, access, .. }| {
-                is_changed_outside |= lease.peek().is(Exposure::External);
-                is_seen_outside |= access == Access::ReadWrite && lease.peek().is(Exposure::Shared);
+                let resource = lease.peek();
+                resource.usage.note(id, sequence, access);
+                resource.note_fence(access, release);
             },
         );
-        Fences {
-            acquire: if is_changed_outside { Scope::System } else { at_least },
-            release: if is_seen_outside { Scope::System } else { Scope::Agent },
-        }
     }
 }
 
@@ -44,80 +62,33 @@ impl Uses for [Region<'_>] {
     }
 }
 
-impl<U: Uses + ?Sized> Uses for &U {
-    fn each_region(&self, visit: impl FnMut(Region<'_>)) {
-        U::each_region(self, visit);
-    }
-
-    fn is_untracked(&self) -> bool {
-        U::is_untracked(self)
-    }
+/// Who besides its GPU's kernels has to do with the memory of some work, and with the part that the work writes.
+struct Sharing {
+    used: Exposure,
+    written: Exposure,
 }
 
-/// Leave for a timeline to use some memory without the scheduler. It lasts while the holder has that timeline's
-/// channel or inbox.
-#[derive(Clone, Copy)]
-pub(super) struct Permit {
-    /// Whether only kernels use the memory, and the timeline has the first seat at all that it writes. That is the usual
-    /// case, and the only one whose code is part of each launch.
-    is_usual: bool,
-    pub fences: Fences,
-}
-
-impl Permit {
-    /// It gives nothing if the timeline with this id has something to wait for.
+impl Sharing {
     #[inline(always)]
-    pub fn ask(uses: impl Uses + Copy, id: u64, acquire: Scope) -> Option<Self> {
-        let mut is_usual = !uses.is_untracked();
-        uses.each_region(
-            #[inline(always)]
-            |Region { lease, access, .. }| {
-                let resource = lease.peek();
-                is_usual =
-                    is_usual && resource.usage.permits_usually(id, access) && !resource.is(Exposure::Shared);
-            },
-        );
-        if is_usual {
-            Some(Self { is_usual, fences: Fences { acquire, release: Scope::Agent } })
-        } else {
-            Self::ask_in_general(uses, id, acquire).map(|fences| Self { is_usual, fences })
+    fn new(is_untracked: bool) -> Self {
+        let exposure = if is_untracked { Exposure::EXTERNAL } else { Exposure::empty() };
+        Self { used: exposure, written: exposure }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, Region { lease, access, .. }: Region<'_>) {
+        let exposure = lease.peek().exposure();
+        self.used |= exposure;
+        if access == Access::ReadWrite {
+            self.written |= exposure;
         }
     }
 
-    #[inline(never)]
-    fn ask_in_general(uses: impl Uses, id: u64, acquire: Scope) -> Option<Fences> {
-        let mut is_permitted = true;
-        uses.each_region(
-            #[inline(always)]
-            |region| is_permitted &= region.lease.peek().usage.permits(id, region.access),
-        );
-        is_permitted.then(|| uses.fences(acquire))
-    }
-
-    /// Notes that a submission uses the memory that it was given for.
     #[inline(always)]
-    pub fn note(self, uses: impl Uses, id: u64, sequence: u64) {
-        if !self.is_usual {
-            return Self::note_in_general(uses, id, sequence, self.fences.release);
+    fn fences(&self, at_least: Scope) -> Fences {
+        Fences {
+            acquire: if self.used.contains(Exposure::EXTERNAL) { Scope::System } else { at_least },
+            release: if self.written.contains(Exposure::SHARED) { Scope::System } else { Scope::Agent },
         }
-        uses.each_region(
-            #[inline(always)]
-            |Region { lease, access, .. }| {
-                let resource = lease.peek();
-                resource.usage.note_usual(id, sequence, access);
-                resource.note_fence(access, Scope::Agent);
-            },
-        );
-    }
-
-    #[inline(never)]
-    fn note_in_general(uses: impl Uses, id: u64, sequence: u64, release: Scope) {
-        uses.each_region(
-            #[inline(always)]
-            |Region { lease, access, .. }| {
-                lease.peek().usage.note(id, sequence, access);
-                lease.peek().note_fence(access, release);
-            },
-        );
     }
 }

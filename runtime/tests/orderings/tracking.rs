@@ -68,10 +68,10 @@ fn a_conflicting_launch_follows_one_that_is_left_in_an_inbox_or_keeps_it_out() {
         let writer = thread::spawn(move || shared.launch(&rival, Access::ReadWrite));
         // As `Order::post` does.
         let inbox = poster.inbox.lock();
-        let is_posted = buffer.usage.permits_usually(poster.id, Access::Read);
+        let is_posted = buffer.usage.permits(poster.id, Access::Read);
         if is_posted {
             poster.progress.accept(2);
-            buffer.usage.note_usual(poster.id, 2, Access::Read);
+            buffer.usage.note(poster.id, 2, Access::Read);
         }
         drop(inbox);
         assert_eq!(writer.join().unwrap().follows, [(poster.id, 1 + u64::from(is_posted))]);

@@ -37,58 +37,51 @@ pub(crate) struct Fences {
 }
 
 impl Channel {
-    /// It gives nothing unless the dispatches fit, and their scratch and their signal are ready.
+    /// It gives nothing unless the rings are ready for the dispatches, and their scratch and their signal are.
     #[inline(always)]
     pub fn launcher(
         &mut self,
         progress: &Progress,
-        footprint @ Footprint { steps, kernargs, alignment }: Footprint,
+        footprint: Footprint,
         wave_scratch: u64,
-        position: Option<usize>,
     ) -> Option<Launcher<'_>> {
         let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return None };
         // A launch that was left in an inbox just before the timeline got this channel must not be overtaken.
-        if progress.accepted() >= ledger.open {
-            return None;
-        }
-        let is_ready = ledger.has_room()
-            && !ledger.is_signal_held()
+        let is_next = progress.accepted() < ledger.open;
+        let can_launch = is_next
             && wave_scratch <= self.wave_scratch
-            && writer.is_ready_for(ledger.open_stretch.start, footprint)
-            && !should_rewind(writer, ledger, progress);
-        if is_ready {
-            ledger.begin(writer.next, position);
-        } else if wave_scratch > self.wave_scratch
-            || !self.get_ready(progress, steps, kernargs, alignment, position)
-        {
-            return None;
-        }
-        let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return None };
-        Some(Launcher { writer, ledger })
+            && !ledger.is_signal_held()
+            && are_rings_ready(writer, ledger, progress, footprint);
+        can_launch.then_some(Launcher { writer, ledger })
     }
 
-    /// The footprint comes in parts, so that the usual launch need not store it for a call that it does not make.
-    #[cold]
-    fn get_ready(
-        &mut self,
-        progress: &Progress,
-        steps: u64,
-        kernargs: usize,
-        alignment: usize,
-        position: Option<usize>,
-    ) -> bool {
-        if !self.make_room(progress, Footprint { steps, kernargs, alignment }) || self.ledger.is_signal_held()
-        {
+    /// Frees room in the rings and moves on to where the kernargs must start. It says whether the rings were not ready
+    /// and may be now.
+    pub fn get_ready(&mut self, progress: &Progress, footprint: Footprint) -> bool {
+        let is_needed = matches!(&self.writer, Writer::Aql(writer) if !are_rings_ready(writer, &self.ledger, progress, footprint));
+        let is_next = progress.accepted() < self.ledger.open;
+        if !is_needed || !is_next || !self.make_room(progress, footprint) || self.ledger.is_signal_held() {
             return false;
         }
         let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return false };
-        ledger.begin(writer.next, position);
+        let is_in_batch = ledger.has_open_part(writer.next);
         if should_rewind(writer, ledger, progress) {
             ledger.open_stretch.start.kernargs = writer.rewind();
         }
-        writer.move_to_segment(kernargs, alignment);
+        writer.move_to_segment(footprint.kernargs, footprint.alignment);
+        // The barrier that starts a lap is not left open, since the launch may yet be refused.
+        if !is_in_batch && ledger.has_open_part(writer.next) {
+            close(writer, ledger, progress);
+        }
         true
     }
+}
+
+#[inline(always)]
+fn are_rings_ready(writer: &AqlWriter, ledger: &Ledger, progress: &Progress, footprint: Footprint) -> bool {
+    ledger.has_room()
+        && writer.is_ready_for(ledger.open_stretch.start, footprint)
+        && !should_rewind(writer, ledger, progress)
 }
 
 /// Once all work has completed, the kernargs start over, as HIP's do. They then stay in the CPU's cache.
@@ -104,6 +97,14 @@ impl Launcher<'_> {
     #[inline(always)]
     pub fn sequence(&self) -> u64 {
         self.ledger.open
+    }
+
+    /// Notes the position of the first dispatch in its batch or graph.
+    #[inline(always)]
+    #[must_use]
+    pub fn begin(self, position: Option<usize>) -> Self {
+        self.ledger.begin(self.writer.next, position);
+        self
     }
 
     /// The address of the queue's `amd_queue_t`.

@@ -147,3 +147,33 @@ impl Schedule {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Device;
+    use crate::hsa::channel::Footprint;
+    use crate::hsa::schedule::Needs;
+
+    #[test]
+    fn a_queue_that_comes_just_after_a_launch_was_posted_takes_nothing_ahead_of_it() {
+        let gpu = Device::emulated("gfx1100").unwrap();
+        let producer = Producer::new(&gpu.context().unwrap().station, Needs::default());
+        let (timeline, nothing) =
+            (producer.timeline(), || Submission::new(Work::new(Scope::Agent, Scope::Agent)));
+        producer.submit(nothing()).unwrap().reach().unwrap();
+        let may_launch = || {
+            let (_schedule, progress) = (timeline.station.scheduler.lock(), &timeline.progress);
+            let footprint = Footprint { steps: 1, kernargs: 0, alignment: 16 };
+            timeline.channel.enter().unwrap().launcher(progress, footprint, 0).is_some()
+        };
+        assert!(may_launch());
+
+        // This is what posting does, and then emptying the inbox.
+        timeline.progress.accept(2);
+        assert!(!may_launch());
+        timeline.station.scheduler.lock().take_in(timeline, nothing());
+        timeline.at(2).reach().unwrap();
+        assert!(may_launch());
+    }
+}

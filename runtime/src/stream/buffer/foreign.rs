@@ -29,7 +29,7 @@ impl Drop for Owner {
 fn lend(region: Region<'_>, access: Access) -> Result<u64> {
     let resource = region.lease.get()?;
     resource.wait(access)?;
-    resource.expose(Exposure::External);
+    resource.expose(Exposure::EXTERNAL);
     // The other library's kernels bring no fences for our sake.
     let mut order = Order::urgent(&resource.context)?;
     order.flush_caches(region.with(Access::Read))?;

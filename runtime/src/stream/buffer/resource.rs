@@ -15,14 +15,15 @@ use crate::hsa::heap::{Block, Loaned, MemoryKind};
 use crate::hsa::schedule::{Dependency, Point, Schedule, Timeline};
 use crate::stream::DeviceContext;
 
-/// Who sees a resource besides the kernels of its own GPU. It decides how wide fences must be.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Exposure {
-    Private,
-    /// A copy engine or another GPU, whose uses are recorded.
-    Shared,
-    /// The host or another process, which may change it at any time.
-    External,
+bitflags::bitflags! {
+    /// Who sees a resource besides the kernels of its own GPU. It decides how wide fences must be.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Exposure: u8 {
+        /// A copy engine or another GPU, whose uses are recorded.
+        const SHARED = 0b01;
+        /// Also the host or another process, which may change it at any time.
+        const EXTERNAL = 0b11;
+    }
 }
 
 pub(crate) struct Resource {
@@ -51,12 +52,12 @@ impl Resource {
     }
 
     #[inline(always)]
-    pub fn is(&self, exposure: Exposure) -> bool {
-        self.exposure.load(Ordering::Relaxed) >= exposure as u8
+    pub fn exposure(&self) -> Exposure {
+        Exposure::from_bits_retain(self.exposure.load(Ordering::Relaxed))
     }
 
     pub fn expose(&self, exposure: Exposure) {
-        self.exposure.fetch_max(exposure as u8, Ordering::Relaxed);
+        self.exposure.fetch_or(exposure.bits(), Ordering::Relaxed);
     }
 
     /// Notes a use that ends with a fence of this scope.
@@ -152,10 +153,10 @@ pub struct Lease(Arc<LeakInChild<Resource>>);
 impl Lease {
     pub(crate) fn new(context: &Arc<DeviceContext>, memory: Loaned) -> Self {
         let Block { allocation, is_cached, .. } = memory.block();
-        let exposure = if allocation.kind.is_vram() { Exposure::Private } else { Exposure::External };
+        let exposure = if allocation.kind.is_vram() { Exposure::empty() } else { Exposure::EXTERNAL };
         let resource = Resource {
             usage: Usage::new(),
-            exposure: (exposure as u8).into(),
+            exposure: exposure.bits().into(),
             is_cached: (*is_cached).into(),
             write_back: Lock::default(),
             memory: Backing::Own(memory),
@@ -222,7 +223,7 @@ impl Lease {
     /// Memory that others than this process's streams can reach, and that no heap keeps.
     pub(crate) fn external(context: &Arc<DeviceContext>, block: Block) -> Self {
         let lease = Self::new(context, context.heap(MemoryKind::VRAM).adopt(block));
-        lease.peek().expose(Exposure::External);
+        lease.peek().expose(Exposure::EXTERNAL);
         lease
     }
 

@@ -68,10 +68,12 @@ impl Seat {
     fn find(&self, id: u64) -> Option<(&Self, u64)> {
         let (mut seat, mut depth) = (self, 0);
         loop {
-            let holder = seat.holder.load(Ordering::Relaxed);
-            if holder >> BITS == id {
-                return Some((seat, holder & MASK));
+            let permit = seat.holder.load(Ordering::Relaxed) ^ id << BITS;
+            if permit <= MASK {
+                return Some((seat, permit));
             }
+            // Most buffers have one user, who has the first seat.
+            std::hint::cold_path();
             (seat, depth) = (seat.branch(id, depth).get()?, depth + 1);
         }
     }
@@ -125,24 +127,6 @@ impl Usage {
     #[inline(always)]
     pub fn note(&self, id: u64, sequence: u64, access: Access) {
         self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
-    }
-
-    /// As [`permits`](Self::permits), but it looks for a writer only in the first seat, which a buffer's only user has.
-    #[inline(always)]
-    pub fn permits_usually(&self, id: u64, access: Access) -> bool {
-        match access {
-            Access::Read => self.permits(id, access),
-            Access::ReadWrite => self.seats.holder.load(Ordering::Relaxed) == id << BITS | permit_for(access),
-        }
-    }
-
-    /// As [`note`](Self::note), for a use that was permitted so.
-    #[inline(always)]
-    pub fn note_usual(&self, id: u64, sequence: u64, access: Access) {
-        match access {
-            Access::Read => self.note(id, sequence, access),
-            Access::ReadWrite => self.seats.note(sequence, access),
-        }
     }
 
     /// Takes away the permits that conflict with a use, and gives what that has to wait for. The caller holds the

@@ -8,7 +8,9 @@ use kfd_sys::aql::{RawPacket, Scope};
 
 use super::{Graph, Launch, Step};
 use crate::base::Result;
-use crate::hsa::channel::{Blit, Command, Footprint, Grouping, KERNARG_ALIGNMENT, MAX_STEPS, Work, in_order};
+use crate::hsa::channel::{
+    Blit, Command, Footprint, Grouping, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, Work, in_order,
+};
 use crate::hsa::schedule::Submission;
 use crate::stream::DeviceContext;
 use crate::stream::buffer::sealed::Located;
@@ -200,9 +202,13 @@ impl Order {
         for run in &built.runs {
             let (first, packets) = (run.start, &built.packets[run.clone()]);
             let room = (Footprint { steps: packets.len() as u64, kernargs: 0, alignment: 1 }, wave_scratch);
-            let is_written = self.write_directly(built, room, Some(first), |launcher, fences, progress| {
-                launcher.dispatch_all(packets, fences, progress);
-            });
+            let write = |launcher: Launcher<'_>, fences, progress: &_| {
+                launcher.dispatch_all(packets, fences, progress)
+            };
+            let mut is_written = self.write_directly(built, room, Some(first), write);
+            while !is_written && self.get_ready(room.0) {
+                is_written = self.write_directly(built, room, Some(first), write);
+            }
             if !is_written {
                 let mut work = Work::new(Scope::Agent, Scope::Agent);
                 packets.iter().for_each(|&packet| work.push(Command::Dispatch(packet)));

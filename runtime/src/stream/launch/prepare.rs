@@ -52,22 +52,31 @@ impl Kernel {
         grid: &'a Grid,
         arguments: &'a A,
     ) -> Result<Checked<'a, A>> {
-        let (info, size, refuse) = (self.info(), || grid.group_size(), |problem| Err(self.refuse(problem)));
+        self.examine(vm, grid, arguments).map_err(|problem| self.refuse(problem))
+    }
+
+    /// As [`check`](Self::check), for a caller who does not report the problem.
+    #[inline(always)]
+    pub(crate) fn examine<'a, A: Payload>(
+        &'a self,
+        vm: &Arc<Vm>,
+        grid: &'a Grid,
+        arguments: &'a A,
+    ) -> Result<Checked<'a, A>, LaunchError> {
+        let (info, size) = (self.info(), || grid.group_size());
         if !self.is_on(vm) {
-            return refuse(LaunchError::WrongDevice);
+            return Err(LaunchError::WrongDevice);
         }
-        if let Err(problem) = arguments.check(self) {
-            return refuse(problem);
-        }
+        arguments.check(self)?;
         if let Some(required) = info.required_workgroup_size().filter(|&required| required != size()) {
-            return refuse(LaunchError::RequiredGroupSize { required, given: size() });
+            return Err(LaunchError::RequiredGroupSize { required, given: size() });
         }
         let (items, limit) = (grid.group_items, info.max_flat_workgroup_size());
         if items > u64::from(limit) {
-            return refuse(LaunchError::GroupTooLarge { size: size(), items, limit });
+            return Err(LaunchError::GroupTooLarge { size: size(), items, limit });
         }
         if grid.has_partial_group && !grid.is_empty() && info.needs_uniform_groups() {
-            return refuse(LaunchError::PartialGroup { items: grid.items, size: size() });
+            return Err(LaunchError::PartialGroup { items: grid.items, size: size() });
         }
 
         let (layout, static_lds) = (info.kernarg(), info.lds_size());
@@ -78,7 +87,7 @@ impl Kernel {
             }
         });
         if lds > u64::from(vm.gpu.lds_bytes) {
-            return refuse(LaunchError::Lds { needed: lds, fixed: static_lds, limit: vm.gpu.lds_bytes });
+            return Err(LaunchError::Lds { needed: lds, fixed: static_lds, limit: vm.gpu.lds_bytes });
         }
 
         let (private, wave_scratch) = self.scratch_of(&vm.gpu, grid);
@@ -124,6 +133,7 @@ impl Kernel {
         );
         visit(Region { lease: self.code(), address: 0, bytes: 0, access: Access::Read });
         for region in self.externals() {
+            std::hint::cold_path();
             visit(region.borrow());
         }
     }
