@@ -1,5 +1,8 @@
 //! printf, assert, and services that the runtime lacks.
 
+use std::io::Write;
+use std::sync::mpsc;
+
 use aqlrt::*;
 
 use crate::rig::*;
@@ -29,18 +32,73 @@ fn hip_printf_works_over_hostcall_and_through_a_buffer() {
         let (output, mut stream) = (Captured::from(gpu), gpu.stream().unwrap());
         for code in [HOSTCALL, BUFFERED] {
             let greet = gpu.load(code).unwrap().kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
-            unsafe { stream.launch(&greet, Grid::items(70, 70).unwrap(), (-1, 2.0f64.sqrt())) }
-                .unwrap()
-                .wait()
-                .unwrap();
-            let mut lines: Vec<_> = output.take().lines().map(String::from).collect();
-            let mut expected = Vec::from_iter(
-                (0..70).map(|i| format!("item {i} of a message that is longer than one packet: -1 1.414")),
-            );
-            lines.sort();
-            expected.sort();
-            assert_eq!(lines, expected);
+            assert_greets(&mut stream, &greet, &output, 1);
         }
+    });
+}
+
+/// Has so many groups of 70 work-items print a line each.
+#[track_caller]
+fn assert_greets(stream: &mut Stream, greet: &TypedKernel<(i32, f64)>, output: &Captured, groups: u32) {
+    let grid = Grid::groups(groups, 70).unwrap();
+    unsafe { stream.launch(greet, grid, (-1, 2.0f64.sqrt())) }.unwrap().wait_timeout(PATIENCE).unwrap();
+    let is_of_cancelled_launch = |line: &&str| line.ends_with(": 0 0.000");
+    let mut lines: Vec<_> =
+        output.take().lines().filter(|line| !is_of_cancelled_launch(line)).map(String::from).collect();
+    let line = |i| format!("item {} of a message that is longer than one packet: -1 1.414", i % 70);
+    let mut expected: Vec<_> = (0..groups * 70).map(line).collect();
+    lines.sort();
+    expected.sort();
+    assert!(lines == expected, "{} lines of {}", lines.len(), expected.len());
+}
+
+/// Says when it is first written to, and blocks from then on until its other channel is closed.
+struct Stuck(mpsc::Sender<()>, mpsc::Receiver<()>);
+
+impl Write for Stuck {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        _ = (self.0.send(()), self.1.recv());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn printf_works_after_waves_have_been_ended_in_the_middle_of_it() {
+    on_expendable_gpu("gfx1152", |gpu, _| {
+        let module = gpu.load(HOSTCALL).unwrap();
+        let greet = module.kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+        let check = module.kernel("check").unwrap().typed::<(i32,)>().unwrap();
+        let (crowd, mut survivor) = (Grid::groups(1000, 64).unwrap(), gpu.stream().unwrap());
+        let cancel_in_the_middle = || {
+            let ((enter, entered), (_release, released)) = (mpsc::channel(), mpsc::channel());
+            gpu.set_output(Stuck(enter, released)).unwrap();
+            let printing = unsafe { gpu.stream().unwrap().launch(&greet, crowd, (0, 0.0)).cloned() }.unwrap();
+            entered.recv_timeout(PATIENCE).unwrap();
+            assert!(printing.wait_timeout(MOMENT).is_err());
+            printing.cancel_stream().unwrap();
+        };
+        // Together they hold far more packets than the GPU has waves.
+        (0..20).for_each(|_| cancel_in_the_middle());
+        assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
+
+        let output = Captured::from(gpu);
+        for _ in 0..5 {
+            fault(unsafe { gpu.stream().unwrap().launch(&check, crowd, (0,)).cloned() }.unwrap().wait());
+            assert!(output.take().contains("assertion"));
+        }
+        assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
+
+        // While another kernel runs, nobody can tell its packets from the lost ones.
+        let (gate, mut held) = (Gate::new(gpu), gpu.pinned(1).unwrap());
+        let other = gate.stall(&mut survivor, &mut held);
+        cancel_in_the_middle();
+        gate.open();
+        other.wait().unwrap();
+        assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
     });
 }
 

@@ -15,6 +15,7 @@ mod issue;
 mod line;
 mod pool;
 mod producer;
+mod recovery;
 mod station;
 mod submission;
 mod timeline;

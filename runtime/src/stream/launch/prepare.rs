@@ -266,6 +266,9 @@ impl Queue {
             ));
         };
         queue.reserve_scratch(launch.wave_scratch).map_err(|problem| kernel.refuse(problem))?;
+        if kernel.constant_hidden().hostcall_buffer != 0 {
+            kernel.code().peek().context.station.give_up_recovery();
+        }
         launch.write_kernargs(segment, self.descriptor());
         Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, launch.packet(address)))
     }

@@ -5,6 +5,8 @@ mod console;
 mod format;
 mod heap;
 mod hostcall;
+mod messages;
+mod packets;
 mod printf;
 
 use std::sync::{Arc, OnceLock};
