@@ -48,10 +48,9 @@ pub(crate) enum Ending {
 }
 
 impl Block {
-    /// The steps for a wave in its present mode.
     #[inline(always)]
-    pub fn plan(&self, launch: &Launch, wave: &Wave) -> &Plan {
-        self.plan.for_mode(launch, &self.instructions, wave.mode())
+    pub fn plan(&self, launch: &Launch, mode: u32) -> &Plan {
+        if self.plan.suits(mode) { &self.plan } else { self.plan.for_mode(launch, &self.instructions, mode) }
     }
 }
 
@@ -128,18 +127,36 @@ impl<'a> Fetcher<'a> {
         self.slots.fill(None);
     }
 
-    /// The block at a wave's program counter.
+    /// The block at a wave's program counter. If it is new, it is planned for `mode`.
     #[inline(always)]
-    pub fn block(&mut self, launch: &Launch, memory: &mut Memory, wave: &Wave) -> Result<&Block, Error> {
+    pub fn block(
+        &mut self,
+        launch: &Launch,
+        memory: &mut Memory,
+        wave: &Wave,
+        mode: u32,
+    ) -> Result<&Block, Error> {
         let pc = wave.pc;
         let key = pc | u64::from(wave.width == Width::Wave64);
         let slot = &mut self.slots[(pc / 4) as usize % RECENT_BLOCKS];
-        slot.take_if(|(held, _)| *held != key);
-        Ok(match slot {
-            Some((_, block)) => block,
-            None => &slot.insert((key, shared_block(self.shared, launch, memory, (key, wave.mode()))?)).1,
-        })
+        match slot {
+            Some((held, _)) if *held == key => {}
+            _ => fill(slot, self.shared, (launch, memory), (key, mode))?,
+        }
+        Ok(&slot.as_ref().expect("it has been filled").1)
     }
+}
+
+#[cold]
+#[inline(never)]
+fn fill(
+    slot: &mut Option<(u64, Arc<Block>)>,
+    cache: &InstructionCache,
+    (launch, memory): (&Launch, &mut Memory),
+    (key, mode): (u64, u32),
+) -> Result<(), Error> {
+    *slot = Some((key, shared_block(cache, launch, memory, (key, mode))?));
+    Ok(())
 }
 
 /// Decodes under the lock, so that an invalidation cannot come between reading code and caching it.

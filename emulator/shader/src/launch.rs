@@ -240,24 +240,20 @@ impl Launch {
         let active = (size.iter().product::<u32>() - first).min(lanes);
         wave.set(scalar::EXEC, u64::MAX >> (64 - active), true);
         let axes = (bits(program.rsrc2, 11, 2) as usize).min(2) + 1;
-        if wave.ids_are_for != (size, first, active) {
-            wave.ids_are_for = (size, first, active);
+        // Each of these has at most 11 bits.
+        let key = [size[0], size[1], size[2], first, active]
+            .into_iter()
+            .fold(0, |key, part| key << 12 | u64::from(part));
+        if wave.ids_are_for != key {
+            wave.ids_are_for = key;
             work_out_ids(wave, size, first, active);
         }
-        let id = |wave: &Wave, axis: usize, lane: usize| {
-            wave.vector(vector::WORK_ITEM_IDS).0[lane] >> (10 * axis) & 0x3ff
-        };
-        if self.isa.packed_work_item_ids {
-            let wanted = u32::MAX >> (32 - 10 * axes);
-            for lane in 0..LANES {
-                wave.vectors[0].0[lane] = wave.vector(vector::WORK_ITEM_IDS).0[lane] & wanted;
-            }
-        } else {
-            for axis in 0..axes {
-                for lane in 0..LANES {
-                    wave.vectors[axis].0[lane] = id(wave, axis, lane);
-                }
-            }
+        let ids: [u32; LANES] =
+            *wave.vector(vector::WORK_ITEM_IDS).0.first_chunk().expect("it has every lane");
+        let (registers, count) =
+            if self.isa.packed_work_item_ids { (1, 10 * axes as u32) } else { (axes, 10) };
+        for (register, first) in wave.vectors[..registers].iter_mut().zip([0, 10, 20]) {
+            register.0.iter_mut().zip(&ids).for_each(|(word, &id)| *word = bits(id, first, count));
         }
     }
 }

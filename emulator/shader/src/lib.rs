@@ -23,6 +23,7 @@ mod launch;
 mod memory;
 mod modifier;
 mod operation;
+mod passed;
 mod plan;
 mod simd;
 mod slot;

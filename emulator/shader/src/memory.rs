@@ -1,9 +1,9 @@
 //! GPU memory, reached only through atomic operations on the bus's 64-bit words.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
+use crate::passed::PassedLines;
 use crate::{Access, Backing, Bus, Coherence, Effect, LINE_BYTES, Span, Veto, WaveEvent};
 
 /// Why an instruction could not complete.
@@ -27,7 +27,6 @@ pub(crate) enum Exception {
 }
 
 const NO_SPAN: Span = Span { address: 0, words: &[], writable: false, executable: false };
-const PASSED_LINES: usize = 8;
 /// No word has this address.
 const NO_WORD: u64 = 1;
 
@@ -50,24 +49,13 @@ pub(crate) struct Memory<'a> {
     translations: usize,
     /// The address and value of the word that this instruction last read.
     read: (u64, u64),
-    /// By their addresses, some lines that the observer has passed since it last heard of anything else.
-    passed: [Option<PassedLine<'a>>; PASSED_LINES],
-    /// A bit for each of those that still counts.
-    still_passed: Cell<u8>,
+    pub passed: PassedLines<'a>,
     pending: Option<Store<'a>>,
     /// What the bus last said of the memory that zeroes were stored to.
     untouched: Range<u64>,
     present: Range<u64>,
     /// Whether this instruction has left out its store of zeroes.
     has_skipped: bool,
-}
-
-#[derive(Clone, Copy)]
-struct PassedLine<'a> {
-    address: u64,
-    words: &'a [AtomicU64; 8],
-    /// What they held just before.
-    values: [u64; 8],
 }
 
 struct Store<'a> {
@@ -86,8 +74,7 @@ impl<'a> Memory<'a> {
             spans: [NO_SPAN; 8],
             translations: 0,
             read: (NO_WORD, 0),
-            passed: [None; PASSED_LINES],
-            still_passed: Cell::new(0),
+            passed: PassedLines::new(),
             pending: None,
             untouched: 0..0,
             present: 0..0,
@@ -96,32 +83,18 @@ impl<'a> Memory<'a> {
     }
 
     pub fn announce(&self, event: WaveEvent<'_>) -> Result<(), Exception> {
-        self.still_passed.set(0);
+        self.passed.forget();
         if self.is_observed { self.bus.observe(event).map_err(|Veto| Exception::Vetoed) } else { Ok(()) }
     }
 
-    /// The line at an address, and what the observer has allowed plain loads to find in it. A load that finds just
-    /// that might as well have come at that time, so it needs no announcement.
+    /// A plain load of some dwords, if they lie in one line and the observer passes that.
     #[inline(always)]
-    pub fn passed_line(&mut self, address: u64) -> Option<(&'a [AtomicU64; 8], &[u64; 8])> {
-        let index = (address / LINE_BYTES) as usize % PASSED_LINES;
-        let is_known = self.passed[index].as_ref().is_some_and(|line| line.address == address);
-        if !(is_known && self.still_passed.get() >> index & 1 != 0 || self.pass_line(address, index)) {
-            return None;
-        }
-        self.passed[index].as_ref().map(|line| (line.words, &line.values))
-    }
-
-    #[inline(never)]
-    fn pass_line(&mut self, address: u64, index: usize) -> bool {
-        let Some(words) = self.words(address, 8, Access::Read).and_then(<[_]>::first_chunk::<8>) else {
-            return false;
-        };
-        let line = self.passed[index].insert(PassedLine { address, words, values: [0; 8] });
-        line.values.iter_mut().zip(words).for_each(|(value, word)| *value = word.load(Ordering::Acquire));
-        let passes = !self.is_observed || self.bus.pass_load(address, 1);
-        self.still_passed.update(|lines| lines & !(1 << index) | u8::from(passes) << index);
-        passes
+    pub fn pass_line<const DWORDS: usize>(&mut self, address: u64) -> Option<[u32; DWORDS]> {
+        let line = Some(address & !(LINE_BYTES - 1))
+            .filter(|line| address - line + 4 * DWORDS as u64 <= LINE_BYTES)?;
+        let words = self.words(line, 8, Access::Read)?.first_chunk()?;
+        self.passed.offer(line, words, || !self.is_observed || self.bus.pass_load(line, 1));
+        self.passed.repeat(address)
     }
 
     /// Announces a read that the hardware makes for a wave, and not an instruction.

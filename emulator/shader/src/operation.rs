@@ -270,8 +270,12 @@ pub(crate) enum Element {
 pub(crate) struct Matrix {
     pub operand: Operand,
     pub element: Element,
-    /// The lane, and the first bit counting from the start of the first register.
-    pub places: Vec<(u8, u16)>,
+    /// The bits at which elements start in a lane, counting from the start of the first register.
+    pub parts: Vec<u16>,
+    /// For each element, 64 times the position of its part among those, plus its lane.
+    pub indices: Vec<u16>,
+    /// For an 8-bit float, the value of each byte.
+    pub byte_values: Vec<f32>,
     /// Sign bits to clear and then to invert, in each 32-bit word or at the top of an f64.
     pub clear: u32,
     pub invert: u32,

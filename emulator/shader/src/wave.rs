@@ -102,7 +102,7 @@ pub(crate) struct Wave {
     pub group: [u32; 3],
     pub number: u8,
     /// The workgroup's size, the first work-item and the count that [`vector::WORK_ITEM_IDS`] was worked out for.
-    pub ids_are_for: ([u32; 3], u32, u32),
+    pub ids_are_for: u64,
 }
 
 impl Wave {
@@ -129,7 +129,7 @@ impl Wave {
             scratch: 0..0,
             group: [0; 3],
             number: 0,
-            ids_are_for: Default::default(),
+            ids_are_for: 0,
         }
     }
 

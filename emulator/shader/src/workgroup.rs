@@ -37,6 +37,7 @@ pub struct Workgroup {
     lds: Vec<u32>,
     ranges: Vec<Range<u64>>,
     staging: AlignedStaging,
+    elements: Vec<f64>,
     pieces: Vec<Piece>,
     culprit: Option<Site>,
     /// One for each wave, once it is inspected.
@@ -107,6 +108,7 @@ impl Workgroup {
             lds: &mut self.lds,
             ranges: &mut self.ranges,
             staging: &mut self.staging.0,
+            elements: &mut self.elements,
             pieces: &mut self.pieces,
             culprit: None,
             simd: Simd::detect(),

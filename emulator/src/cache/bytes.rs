@@ -34,7 +34,7 @@ fn bits_in_word(mask: u64, index: usize) -> u64 {
 /// Asks the host to bring a line near, if there is one at that address.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(super) fn prefetch(line: *const Backing) {
+pub(super) fn prefetch<T>(line: *const T) {
     // SAFETY: every x86-64 processor has the instruction, which accepts any address.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
 }

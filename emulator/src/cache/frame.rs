@@ -15,7 +15,7 @@ pub(super) const LINES: usize = (PAGE_SIZE / LINE_BYTES) as usize;
 
 /// In lines.
 const MEMORY_LOOK_AHEAD: usize = 24;
-const FRAME_LOOK_AHEAD: usize = 6;
+const FRAME_LOOK_AHEAD: usize = 8;
 
 /// The memory behind a page.
 pub(super) type PageBacking = [Backing; LINES];
@@ -62,6 +62,12 @@ impl Frame {
         let (near_invalidations, l2_invalidations, held, near, recorded) = Default::default();
         let contents = Lines([const { [const { AtomicU64::new(0) }; 8] }; LINES]);
         Box::new(Self { near_invalidations, l2_invalidations, held, near, recorded, contents })
+    }
+
+    /// Asks the host for what the first loads of a page will change.
+    pub fn prefetch_start(&self) {
+        prefetch(self);
+        self.contents.0[..FRAME_LOOK_AHEAD].iter().for_each(|line| prefetch(line));
     }
 
     pub fn clear(&self) {

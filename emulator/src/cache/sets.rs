@@ -149,6 +149,8 @@ impl GpuCache {
         let way = set.pages.iter().fold(0u32, |taken, page| taken | 1 << page.way).trailing_ones() as usize;
         self.frame(index, way).clear();
         self.occupied.add(index);
+        // Kernels mostly go on to the next page, which then mostly gets the same way of the next set.
+        self.frames[(index + 1) % SETS * WAYS + way].get().inspect(|frame| frame.prefetch_start());
         set.pages.push(Page::new(portion, way, evicted));
         Ok(set.pages.last_mut())
     }

@@ -26,6 +26,14 @@ __gpu_kernel void meet(unsigned *arrived, unsigned long groups) {
   while (__atomic_load_n(arrived, __ATOMIC_RELAXED) < groups) __builtin_amdgcn_s_sleep(1);
 }
 
+// Each of 700 workgroups counts its runs. Every seventh first waits for the one that is `distance` after it, which may be before.
+__gpu_kernel void relay(unsigned *runs, long distance) {
+  long own = __gpu_block_id(0), other = own + distance;
+  if (own % 7 == 6 && other >= 0 && other < 700)
+    while (!__atomic_load_n(&runs[other], __ATOMIC_RELAXED)) __builtin_amdgcn_s_sleep(1);
+  if (__gpu_thread_id(0) == 0) __atomic_fetch_add(&runs[own], 1, __ATOMIC_RELAXED);
+}
+
 __gpu_kernel void through_scratch(unsigned *out, unsigned long slot) {
   volatile unsigned array[32];
   array[slot] = item();

@@ -25,6 +25,18 @@ fn every_workgroup_runs_on_every_family() {
 }
 
 #[test]
+fn workgroups_that_a_thread_claims_together_run_once_and_may_wait_for_others() {
+    for (threads, distance) in
+        [1, 2, 8].into_iter().flat_map(|threads| [1, 3, -1, -40i64].map(|distance| (threads, distance)))
+    {
+        let bench = Bench::new(&format!("gfx1100,threads={threads}"));
+        let runs = bench.client.buffer(4096, PUBLIC_VRAM);
+        bench.run(bench.kernels.packet("relay", 700, bench.client.page(), [runs.address, distance as u64]));
+        assert!((0..700).all(|group| runs.read::<u32>(4 * group) == 1), "{threads} threads, {distance}");
+    }
+}
+
+#[test]
 fn launches_go_round_the_ring_many_times() {
     let bench = Bench::new("gfx1032");
     let done = bench.client.signal(5000);

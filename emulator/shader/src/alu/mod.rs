@@ -24,7 +24,7 @@ pub(crate) use dot::{integer_dot, without_denormal};
 pub(crate) use integer::truth_table;
 use rounding::Rounds;
 pub(crate) use scalar::scalar;
-pub(crate) use steps::{HalfPlaces, Input, ScalarOperands, VectorOperands};
+pub(crate) use steps::{HalfPlaces, HalfResult, Input, LongSum, ScalarOperands, VectorOperands};
 use value::Value;
 pub(crate) use value::{Type, narrow_bf16, narrow_f16, round_to_odd, widen_bf16, widen_f16};
 
@@ -58,6 +58,8 @@ pub(crate) struct Function {
     pub flags_nonzero: bool,
     /// Whether denormal inputs are read as they are in every mode.
     pub keeps_denormals: bool,
+    /// Whether it is `add_with_carry`. If it reads no flag, that is with no carry.
+    pub is_adder: bool,
 }
 
 impl Function {
@@ -92,6 +94,10 @@ impl Function {
     /// The f16 form of an f32 function. An f32 has enough bits that rounding twice does no harm.
     fn halved(self) -> Self {
         self.retyped(Type::F32, Type::F16)
+    }
+
+    fn adder(self) -> Self {
+        Self { is_adder: true, ..self }
     }
 
     fn keeping_denormals(self) -> Self {
@@ -150,7 +156,13 @@ impl<A: 'static, F: Signature<A>, const VECTORISED: bool> Body for Closure<F, A,
     }
 
     fn scalar_step(&self, simd: Simd, operands: ScalarOperands) -> Step {
-        if F::HAS_FLOATS { Step::GENERAL } else { steps::scalar(simd, self.0, operands) }
+        if F::HAS_FLOATS {
+            Step::GENERAL
+        } else if F::HAS_WIDE_OPERAND && operands.has_high_words() {
+            steps::scalar::<A, F, true>(simd, self.0, operands)
+        } else {
+            steps::scalar::<A, F, false>(simd, self.0, operands)
+        }
     }
 }
 
@@ -216,5 +228,6 @@ fn describe(
         writes_flag,
         flags_nonzero: false,
         keeps_denormals: false,
+        is_adder: false,
     }
 }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::cast;
 
+use super::integer::add_with_carry;
 use super::{Body, Closure, Signature, Type};
 use crate::lanes::{join, lanes_in};
 use crate::simd::Simd;
@@ -67,6 +68,12 @@ pub(crate) struct VectorOperands {
     pub flags_out: u8,
 }
 
+impl ScalarOperands {
+    pub(super) fn has_high_words(&self) -> bool {
+        self.is_wide || self.sources.iter().any(|[_, high]| *high != Uniform::ZERO)
+    }
+}
+
 impl VectorOperands {
     pub(super) fn discards_flags(&self) -> bool {
         (scalar::DISCARD..scalar::HELD).contains(&self.flags_out)
@@ -76,33 +83,47 @@ impl VectorOperands {
 /// Where the f16 operands are in their registers, for a step that converts them itself.
 #[derive(Clone, Copy)]
 pub(crate) struct HalfPlaces {
-    /// The first bit of each source, and of the result.
-    pub sources: [u8; 3],
-    pub result: u8,
-    /// Whether the destination keeps its other half, which is otherwise cleared.
-    pub keeps_rest: bool,
+    /// A bit for each source that is a high half.
+    pub high_sources: u8,
+    pub result: HalfResult,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum HalfResult {
+    /// It starts at this bit, and the rest of the register is cleared.
+    Alone(u8),
+    /// Likewise, but the rest is kept.
+    Beside(u8),
+    /// It is the low half. The high half gets a second result, for which these sources are high halves.
+    Packed(u8),
+}
+
+/// Many functions are written for 64 bits and serve for 32 as well, which leaves the high words out.
 #[inline(always)]
-pub(super) fn scalar<A, F: Signature<A>>(simd: Simd, function: F, operands: ScalarOperands) -> Step {
+pub(super) fn scalar<A, F: Signature<A>, const IS_WIDE: bool>(
+    simd: Simd,
+    function: F,
+    operands: ScalarOperands,
+) -> Step {
     Step::without_avx512(
         simd,
         #[inline(always)]
         move |_, wave, _| {
             let [a, b] = &operands.sources;
-            let sources =
-                [join(a[0].read(wave), a[1].read(wave)), join(b[0].read(wave), b[1].read(wave)), 0, 0];
+            let source =
+                |[low, high]: &[Uniform; 2]| join(low.read(wave), if IS_WIDE { high.read(wave) } else { 0 });
+            let sources = [source(a), source(b), 0, 0];
             let (value, flag) = function.apply(sources, wave.scc);
             let (low, high) = (value as u32, (value >> 32) as u32);
             if F::HAS_FLAG {
                 wave.scc = flag;
             } else if operands.flags_nonzero {
-                wave.scc = (low != 0) | (high != 0) & operands.is_wide;
+                wave.scc = (low != 0) | (high != 0) & IS_WIDE & operands.is_wide;
             }
             if F::RESULT != Type::None {
                 *wave.scalar_mut(operands.destination[0]) = low;
             }
-            if F::RESULT.is_wide() {
+            if F::RESULT.is_wide() && IS_WIDE {
                 *wave.scalar_mut(operands.destination[1]) = high;
             }
             Flow::Next
@@ -163,26 +184,44 @@ pub(super) fn on_halves<A, F: Signature<A>>(
         #[inline(always)]
         move |simd, wave, _| {
             let mut sources = [[0; 32]; 3];
-            for index in 0..F::SOURCES.len().min(3) {
-                sources[index] = inputs[index].read(simd, wave);
-                if F::SOURCES[index] == Type::F16 {
-                    sources[index] =
-                        simd.widen_f16(each(&sources[index], |word| word >> places.sources[index]));
-                }
+            for (words, input) in sources.iter_mut().zip(&inputs).take(F::SOURCES.len()) {
+                *words = input.read(simd, wave);
             }
-            let (exec, mut values) = (wave.scalar(exec), apply_to_words(simd, &function, &sources, 0).0);
-            let register = wave.vectors.at_mut(destination, 0);
+            let mut values = apply_to_halves(simd, &function, sources, places.high_sources);
+            let (exec, register) = (wave.scalar(exec), wave.vectors.at_mut(destination, 0));
             if F::RESULT == Type::F16 {
-                let kept = if places.keeps_rest { !(0xffff << places.result) } else { 0 };
-                values = simd.narrow_f16(values);
-                for (value, old) in values.iter_mut().zip(&*register) {
-                    *value = *value << places.result | old & kept;
+                let (first, rest) = match places.result {
+                    HalfResult::Alone(first) => (first, [0; 32]),
+                    HalfResult::Beside(first) => (first, each(register, |old| old & !(0xffff << first))),
+                    HalfResult::Packed(high) => {
+                        (0, each(&apply_to_halves(simd, &function, sources, high), |half| half << 16))
+                    }
+                };
+                for (value, rest) in values.iter_mut().zip(simd.whole(rest)) {
+                    *value = *value << first | rest;
                 }
             }
             simd.merge(register, values, exec);
             Flow::Next
         },
     )
+}
+
+/// Gives an f16 result in the low half of each word.
+#[inline(always)]
+fn apply_to_halves<A, F: Signature<A>>(
+    simd: Simd,
+    function: &F,
+    mut sources: [Words; 3],
+    high_sources: u8,
+) -> Words {
+    for (index, (words, &kind)) in sources.iter_mut().zip(F::SOURCES).enumerate() {
+        if kind == Type::F16 {
+            *words = simd.widen_f16(each(words, |word| word >> (16 * (high_sources >> index & 1))));
+        }
+    }
+    let (values, _) = apply_to_words(simd, function, &sources, 0);
+    if F::RESULT == Type::F16 { simd.narrow_f16(values) } else { values }
 }
 
 /// The loop that the compiler vectorises. Gives the results and the flags.
@@ -270,5 +309,43 @@ fn apply_to_each(body: &dyn Body, result: Type, has_flag: bool, wave: &mut Wave,
     }
     if has_flag {
         *wave.scalar_mut(operands.flags_out) = flags_out;
+    }
+}
+
+/// An addition that starts a carry, and then one that takes it: a 64-bit sum, as every address needs.
+#[derive(Clone, Copy)]
+pub(crate) struct LongSum {
+    pub terms: [[Input; 2]; 2],
+    pub destinations: [Slot; 2],
+    pub exec: u8,
+    pub carries_out: [u8; 2],
+}
+
+impl LongSum {
+    /// One step for both, which keeps the carry in the host's registers.
+    pub fn step(self, simd: Simd) -> Step {
+        Step::new(
+            simd,
+            #[inline(always)]
+            move |simd, wave, _| {
+                let (exec, mut carries) = (wave.scalar(self.exec), [0; 32]);
+                self.add(simd, wave, (0, exec), &mut carries);
+                self.add(simd, wave, (1, exec), &mut carries);
+                Flow::Next
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn add(&self, simd: Simd, wave: &mut Wave, (word, exec): (usize, u32), carries: &mut Words) {
+        let (mut sums, others) = (self.terms[word][0].read(simd, wave), self.terms[word][1].read(simd, wave));
+        for lane in 0..32 {
+            let (sum, carry) = add_with_carry(sums[lane], others[lane], carries[lane] != 0);
+            (sums[lane], carries[lane]) = (sum, u32::from(carry).wrapping_neg());
+        }
+        simd.merge(wave.vectors.at_mut(self.destinations[word], 0), sums, exec);
+        if word == 0 || self.carries_out[word] < scalar::DISCARD {
+            *wave.scalar_mut(self.carries_out[word]) = simd.bits_of(*carries) & exec;
+        }
     }
 }

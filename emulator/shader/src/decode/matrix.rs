@@ -25,6 +25,18 @@ impl Shape {
     }
 }
 
+impl Matrix {
+    fn lay_out(&mut self, places: &[(u8, u16)]) {
+        for &(lane, first) in places {
+            let position = self.parts.iter().position(|&part| part == first).unwrap_or(self.parts.len());
+            if position == self.parts.len() {
+                self.parts.push(first);
+            }
+            self.indices.push(64 * position as u16 + u16::from(lane));
+        }
+    }
+}
+
 impl Element {
     pub(crate) fn size(self) -> usize {
         match self {
@@ -74,7 +86,12 @@ impl Decoder {
         let [a, b, c] = [0, 1, 2].map(|index| {
             let element = elements[index];
             let operand = self.operand(fields.sources[index], element.constant_type())?;
-            Some(Matrix { operand, element, places: Vec::new(), clear: 0, invert: 0 })
+            let (parts, indices) = Default::default();
+            let byte_values = match element {
+                Element::Float8(format) => (0..256).map(|byte| format.widen(byte)).collect(),
+                _ => Vec::new(),
+            };
+            Some(Matrix { operand, element, parts, indices, byte_values, clear: 0, invert: 0 })
         });
         let mut op = MatrixOp {
             size,
@@ -131,9 +148,10 @@ impl Decoder {
         let (per_lane, bits) = (blocks * size * depth / 64, a.element.size());
         let factor =
             |block, outer, k| ((outer + size * (block + blocks * (k / per_lane))) % 64, k % per_lane * bits);
-        a.places =
-            shape.places(depth, |block, row, k| factor(block & !broadcast | chosen & broadcast, row, k));
-        b.places = shape.places(depth, |block, column, k| {
+        a.lay_out(
+            &shape.places(depth, |block, row, k| factor(block & !broadcast | chosen & broadcast, row, k)),
+        );
+        b.lay_out(&shape.places(depth, |block, column, k| {
             let (lane, first) = factor(block, column, k);
             let lane = match pattern {
                 0 => lane,
@@ -143,17 +161,17 @@ impl Decoder {
                 group => lane % 16 + 16 * (group as usize - 4),
             };
             (lane, first)
-        });
+        }));
         // Results go down a lane four rows at a time (f64: one), and across the lanes in between.
         let groups = 64 / size;
-        c.places = shape.places(size, |block, row, column| match (is_f64, size) {
+        c.lay_out(&shape.places(size, |block, row, column| match (is_f64, size) {
             (true, 4) => (column + 4 * block + 16 * row, 0),
             (true, _) => (column + size * (row % groups), row / groups * 64),
             (false, _) => {
                 let quad = (block * size + row) / 4;
                 (column + size * (quad % groups), (quad / groups * 4 + row % 4) * 32)
             }
-        });
+        }));
     }
 
     fn lay_out_wmma(&self, op: &mut MatrixOp, shape: Shape, fields: &Fields) {
@@ -172,14 +190,15 @@ impl Decoder {
         let bits = a.element.size();
         // gfx11 repeats the factors in every 16 lanes; gfx12 spreads them, at least a register to a lane.
         let per_lane = if is_gfx11 { shape.depth } else { (shape.depth / groups).max(32 / bits) };
-        a.places =
-            shape.places(shape.depth, |_, outer, k| (outer + 16 * (k / per_lane), k % per_lane * bits));
-        b.places = a.places.clone();
+        a.lay_out(
+            &shape.places(shape.depth, |_, outer, k| (outer + 16 * (k / per_lane), k % per_lane * bits)),
+        );
+        (b.parts, b.indices) = (a.parts.clone(), a.indices.clone());
         let (bits, half) = (c.element.size(), usize::from(bit(fields.op_sel, 2)));
-        c.places = shape.places(16, |_, row, column| match self.width {
+        c.lay_out(&shape.places(16, |_, row, column| match self.width {
             _ if is_gfx11 => (column + 16 * (row % groups), row / groups * 32 + half * (32 - bits)),
             Width::Wave32 => (column + 16 * (row / 8), row % 8 * bits),
             Width::Wave64 => (column + 16 * (row / 8) + 32 * (row / 4 % 2), row % 4 * bits),
-        });
+        }));
     }
 }

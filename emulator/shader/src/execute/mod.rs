@@ -23,7 +23,7 @@ use crate::decode::Instruction;
 use crate::launch::Launch;
 use crate::memory::{Exception, Memory, is_canonical};
 use crate::operation::Operation;
-use crate::plan::{Plan, Planned, Staging};
+use crate::plan::{PLANNED_MODES, Plan, Planned, Staging};
 use crate::simd::Simd;
 use crate::step::{Flow, Step, Stop};
 use crate::trap::{Cause, Layout};
@@ -39,6 +39,8 @@ pub(crate) struct Machine<'a> {
     pub ranges: &'a mut Vec<Range<u64>>,
     /// Room for a copy of what a load reads.
     pub staging: &'a mut Staging,
+    /// Room for the elements of matrices.
+    pub elements: &'a mut Vec<f64>,
     /// What an inspected instruction touches, or the one that ended the workgroup.
     pub pieces: &'a mut Vec<Piece>,
     /// The instruction that ended the workgroup with an error.
@@ -60,8 +62,9 @@ impl Machine<'_> {
     #[inline(never)]
     pub fn run(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<TurnEnd, Error> {
         while wave.state == State::Running && self.executed < limit {
-            let block = fetcher.block(self.launch, &mut self.memory, wave)?;
-            let plan = block.plan(self.launch, wave);
+            let mode = wave.mode() & PLANNED_MODES;
+            let block = fetcher.block(self.launch, &mut self.memory, wave, mode)?;
+            let plan = block.plan(self.launch, mode);
             // Only a block's last instruction looks at the program counter.
             wave.pc = block.end;
             self.executed += block.length;
@@ -127,7 +130,7 @@ impl Machine<'_> {
             Operation::Vector(op) => vector::execute(wave, std::slice::from_ref(op), self)?,
             Operation::Pair(ops) => vector::execute(wave, &ops[..], self)?,
             Operation::CrossLane(op) => cross_lane::execute(wave, op, self.launch.isa.family),
-            Operation::Matrix(op) => matrix::execute(wave, op, self.simd),
+            Operation::Matrix(op) => matrix::execute(wave, op, self.elements, self.simd),
             Operation::Memory(op) => self.vector_memory(wave, op)?,
             Operation::ScalarMemory(op) => self.scalar_memory(wave, op)?,
             Operation::Texture(op) => self.texture(wave, op)?,

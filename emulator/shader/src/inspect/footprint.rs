@@ -184,7 +184,7 @@ impl Footprint {
 
     fn matrix(&mut self, op: &MatrixOp, width: Width) {
         let registers = |matrix: &Matrix| {
-            let last_bit = matrix.places.iter().map(|&(_, first)| u32::from(first)).max().unwrap_or(0);
+            let last_bit = matrix.parts.iter().map(|&first| u32::from(first)).max().unwrap_or(0);
             (last_bit + matrix.element.size() as u32).div_ceil(32)
         };
         for matrix in &op.inputs {

@@ -22,7 +22,7 @@ use crate::execute::{Machine, TurnEnd};
 use crate::lanes::Register;
 use crate::memory::Exception;
 use crate::operation::{Condition, Control, Counter, CrossLane, Operand, Operation};
-use crate::plan::Planned;
+use crate::plan::{ONE_BY_ONE, PLANNED_MODES, Planned};
 use crate::simd::accelerated;
 use crate::step::Step;
 use crate::wave::{State, Wave, mode};
@@ -71,7 +71,7 @@ impl Inspection<'_> {
             self.inspector.synchronise(wave.number, SyncStep::Leave);
         }
         while wave.state == State::Running && machine.executed < limit {
-            let block = fetcher.block(machine.launch, &mut machine.memory, wave)?;
+            let block = fetcher.block(machine.launch, &mut machine.memory, wave, planned_mode(wave))?;
             (wave.pc, machine.executed) = (block.end, machine.executed + block.length);
             accelerated(
                 machine.simd,
@@ -100,7 +100,8 @@ impl Inspection<'_> {
         };
         let once: Vec<_> = if is_indexing { all() } else { Vec::new() };
         let footprints = if is_indexing { &once } else { block.footprints.get_or_init(all) };
-        let (plan, mut waits) = (block.plan(machine.launch, wave), block.waits.iter().peekable());
+        let (plan, mut waits) =
+            (block.plan(machine.launch, planned_mode(wave)), block.waits.iter().peekable());
         for (position, ((pc, instruction), footprint)) in
             block.instructions.iter().zip(footprints).enumerate()
         {
@@ -302,6 +303,10 @@ impl Inspection<'_> {
             _ => {}
         }
     }
+}
+
+fn planned_mode(wave: &Wave) -> u32 {
+    wave.mode() & PLANNED_MODES | ONE_BY_ONE
 }
 
 /// What a comparison's constant is, since trying other values would seldom show that it could be equal.

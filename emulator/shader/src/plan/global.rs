@@ -1,4 +1,4 @@
-//! Steps for loads from global memory whose lanes all read one mapping, so that none can fault.
+//! Steps for vector loads from global memory whose lanes all read one mapping, so that none can fault.
 //!
 //! Each first checks that it applies. If so, the observer hears of the same bytes as on the general path. Lanes in a
 //! row that read one address get one value.
@@ -8,13 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Planner;
 use super::transfer::{
-    Halves, Narrow, active_words, all_words, are_all, are_in_rows, exec, gather, has_all_lanes, highest,
-    lowest,
+    Halves, Narrow, active_words, all_words, are_all, are_in_rows, exec, extremes, gather, has_all_lanes,
 };
 use crate::bus::LINE_BYTES;
 use crate::execute::{Buffer, Location, Machine, include};
 use crate::lanes::{join, lanes_in};
-use crate::operation::{Action, Address, MemoryOp, ScalarMemoryOp};
+use crate::operation::{Action, Address, MemoryOp};
 use crate::simd::Simd;
 use crate::slot::Slot;
 use crate::step::Flow;
@@ -132,75 +131,6 @@ impl Planner<'_> {
             },
         );
     }
-
-    pub(super) fn scalar_load(&mut self, op: &ScalarMemoryOp) -> Option<()> {
-        match op.action {
-            _ if op.is_buffer => None,
-            Action::Load { bytes: 4, .. } => self.load_scalars::<1>(op),
-            Action::Load { bytes: 8, .. } => self.load_scalars::<2>(op),
-            Action::Load { bytes: 12, .. } => self.load_scalars::<3>(op),
-            Action::Load { bytes: 16, .. } => self.load_scalars::<4>(op),
-            Action::Load { bytes: 32, .. } => self.load_scalars::<8>(op),
-            Action::Load { bytes: 64, .. } => self.load_scalars::<16>(op),
-            _ => None,
-        }
-    }
-
-    fn load_scalars<const DWORDS: usize>(&mut self, op: &ScalarMemoryOp) -> Option<()> {
-        let ScalarMemoryOp { base, offset, data, coherence, .. } = *op;
-        let scalar_offset = Uniform::of(op.scalar_offset)?;
-        self.push_scalar(
-            #[inline(always)]
-            move |wave, machine| {
-                let distance = u64::from(scalar_offset.read(wave)).wrapping_add_signed(offset.into());
-                let address = wave.pair(base).wrapping_add(distance) & !3;
-                let registers =
-                    wave.scalars[data.into()..].first_chunk_mut::<DWORDS>().expect("there is room");
-                machine.memory.forget_untouched();
-                let (first_word, skips) = ((address % LINE_BYTES / 8) as usize, !address.is_multiple_of(8));
-                if address % LINE_BYTES + 4 * DWORDS as u64 <= LINE_BYTES
-                    && coherence == Coherence::Workgroup
-                    && let Some((words, passed)) = machine.memory.passed_line(address & !(LINE_BYTES - 1))
-                {
-                    let mut differences = 0;
-                    let values = dwords(
-                        skips,
-                        #[inline(always)]
-                        |index| {
-                            let word = words[(first_word + index) % 8].load(Ordering::Acquire);
-                            differences |= word ^ passed[(first_word + index) % 8];
-                            word
-                        },
-                    );
-                    if differences == 0 {
-                        *registers = values;
-                        return Flow::Next;
-                    }
-                }
-                machine.load_scalars(address, coherence, registers)
-            },
-        );
-        Some(())
-    }
-}
-
-/// Takes dwords from words, of which it asks for each once. It `skips` the low half of the first.
-#[inline(always)]
-fn dwords<const DWORDS: usize>(skips: bool, mut word: impl FnMut(usize) -> u64) -> [u32; DWORDS] {
-    let mut values = [0; DWORDS];
-    if skips {
-        values[0] = (word(0) >> 32) as u32;
-        for (index, pair) in values[1..].chunks_mut(2).enumerate() {
-            let word = word(index + 1);
-            pair.copy_from_slice(&[word as u32, (word >> 32) as u32][..pair.len()]);
-        }
-    } else {
-        for (index, pair) in values.chunks_mut(2).enumerate() {
-            let word = word(index);
-            pair.copy_from_slice(&[word as u32, (word >> 32) as u32][..pair.len()]);
-        }
-    }
-    values
 }
 
 impl Load {
@@ -325,7 +255,7 @@ impl Load {
     ) -> Option<Flow> {
         let bytes = u32::from(self.bytes);
         let mut distances = active_words::<LANES>(simd, wave, self.address, 0);
-        let (lowest, highest) = (lowest(&distances), highest(&distances));
+        let (lowest, highest) = extremes(simd, &distances);
         if highest - lowest > MAX_SPREAD || exec::<LANES>(wave) == 0 {
             return None;
         }
@@ -417,34 +347,13 @@ impl Machine<'_> {
 
     /// [`passes`](Self::passes) for at most 1 KiB in a row.
     #[inline(always)]
-    fn passes_run(&self, coherence: Coherence, run: &Range<u64>) -> bool {
+    pub(super) fn passes_run(&self, coherence: Coherence, run: &Range<u64>) -> bool {
         let further_lines = (run.end - 1) / LINE_BYTES - run.start / LINE_BYTES;
         self.passes(coherence, run.start & !(LINE_BYTES - 1), (2 << further_lines) - 1)
     }
 
     #[inline(never)]
-    fn load_scalars<const DWORDS: usize>(
-        &mut self,
-        address: u64,
-        coherence: Coherence,
-        registers: &mut [u32; DWORDS],
-    ) -> Flow {
-        let bytes = 4 * DWORDS as u64;
-        let Some(words) =
-            self.memory.words(address & !7, (address % 8 + bytes).div_ceil(8) as usize, Access::Read)
-        else {
-            return Flow::General;
-        };
-        let run = address..address + bytes;
-        if !self.passes_run(coherence, &run) && self.announce_load(coherence, &[run]) != Flow::Next {
-            return Flow::Vetoed;
-        }
-        *registers = dwords(!address.is_multiple_of(8), |index| words[index].load(Ordering::Acquire));
-        Flow::Next
-    }
-
-    #[inline(never)]
-    fn announce_load(&self, coherence: Coherence, ranges: &[Range<u64>]) -> Flow {
+    pub(super) fn announce_load(&self, coherence: Coherence, ranges: &[Range<u64>]) -> Flow {
         let event = WaveEvent::Access { effect: Effect::Load, coherence, ranges };
         self.memory.announce(event).map_or(Flow::Vetoed, |()| Flow::Next)
     }

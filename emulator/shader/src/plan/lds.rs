@@ -3,9 +3,7 @@
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut};
 
 use super::Planner;
-use super::transfer::{
-    Halves, Narrow, active_words, are_all, are_in_rows, exec, gather, has_all_lanes, highest,
-};
+use super::transfer::{Halves, Narrow, active_words, all, are_all, are_in_rows, exec, gather, has_all_lanes};
 use crate::execute::Machine;
 use crate::lanes::lanes_in;
 use crate::operation::{Action, Address, Field, MemoryOp, Operand};
@@ -26,8 +24,9 @@ struct Addresses {
 impl Addresses {
     /// Whether some lane is active, and none of these words of the register reaches past the allocation.
     #[inline(always)]
-    fn fit<const LANES: usize>(&self, words: &[u32; LANES], wave: &Wave, lds: &[u32]) -> bool {
-        highest(words) as usize + self.reach as usize <= size_of_val(lds) && exec::<LANES>(wave) != 0
+    fn fit<const LANES: usize>(&self, simd: Simd, words: &[u32; LANES], wave: &Wave, lds: &[u32]) -> bool {
+        let end = (size_of_val(lds) as u32 + 1).saturating_sub(self.reach);
+        all(simd, words, |word| word < end) && exec::<LANES>(wave) != 0
     }
 }
 
@@ -78,7 +77,7 @@ impl Planner<'_> {
             #[inline(always)]
             move |simd: Simd, wave: &mut Wave, machine: &mut Machine| {
                 let words = active_words::<LANES>(simd, wave, addresses.register, 0);
-                if !addresses.fit(&words, wave, machine.lds) {
+                if !addresses.fit(simd, &words, wave, machine.lds) {
                     return Flow::General;
                 }
                 let bytes = &cast_slice(machine.lds)[addresses.offsets[0] as usize..];
@@ -110,7 +109,7 @@ impl Planner<'_> {
                     #[inline(always)]
                     |simd, wave, machine, &(addresses, destination)| {
                         let words = active_words::<LANES>(simd, wave, addresses.register, 0);
-                        if !addresses.fit(&words, wave, machine.lds) {
+                        if !addresses.fit(simd, &words, wave, machine.lds) {
                             return Flow::General;
                         }
                         for (part, &offset) in addresses.offsets[..PARTS].iter().enumerate() {
@@ -138,7 +137,7 @@ impl Planner<'_> {
             #[inline(always)]
             move |simd: Simd, wave: &mut Wave, machine: &mut Machine| {
                 let words = active_words::<LANES>(simd, wave, addresses.register, 0);
-                if !addresses.fit(&words, wave, machine.lds) {
+                if !addresses.fit(simd, &words, wave, machine.lds) {
                     return Flow::General;
                 }
                 for (&offset, data) in addresses.offsets.iter().zip(&data).take(parts.into()) {

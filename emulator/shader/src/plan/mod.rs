@@ -3,29 +3,34 @@
 //! Steps are put together from the same functions as the general path in `execute`, and leave the same state. An
 //! instruction, or a case of one, that they do not cover takes that path.
 
+mod control;
+mod cross_lane;
+mod fused;
 mod global;
 mod lds;
+mod modifiers;
 mod scalar;
+mod scalar_load;
 mod transfer;
 mod vector;
 
 use std::sync::OnceLock;
 
 pub(crate) use self::global::Staging;
-use self::transfer::has_all_lanes;
 use crate::decode::Instruction;
 use crate::execute::Machine;
 use crate::lanes::Width;
 use crate::launch::Launch;
-use crate::operation::{Address, Condition, Control, CrossLane, Operation, Pattern};
+use crate::operation::{Address, Operation};
 use crate::simd::Simd;
-use crate::slot::{Slot, each};
 use crate::step::{Flow, Step, Work};
 use crate::wave::{Wave, mode};
-use crate::{CacheControl, WaveEvent};
 
 /// The bits of `MODE` that steps depend on. Only a block's last instruction can change them.
-const PLANNED_MODES: u32 = 0xff | mode::DX10_CLAMP | mode::IEEE | mode::VGPR_INDEXING | mode::SKIP_VECTORS;
+pub(crate) const PLANNED_MODES: u32 =
+    0xff | mode::DX10_CLAMP | mode::IEEE | mode::VGPR_INDEXING | mode::SKIP_VECTORS;
+/// In place of a bit of `MODE`, this asks for a plan in which every instruction has steps of its own.
+pub(crate) const ONE_BY_ONE: u32 = 1 << 31;
 
 #[derive(Default)]
 #[repr(C)]
@@ -47,20 +52,31 @@ pub(crate) struct Planned<'a> {
 
 impl Plan {
     pub fn new(launch: &Launch, instructions: &[(u64, Instruction)], mode: u32, simd: Option<Simd>) -> Self {
-        let mut plan = Self { mode: mode & PLANNED_MODES, ..Self::default() };
-        for (_, Instruction { operation, .. }) in instructions {
-            plan_instruction(simd, launch, (operation, mode), &mut plan.steps);
-            plan.ends.push(plan.steps.len() as u32);
+        let mut plan = Self { mode, ..Self::default() };
+        let mut operations = instructions.iter().map(|(_, instruction)| &instruction.operation).peekable();
+        while let Some(operation) = operations.next() {
+            let steps = &mut plan.steps;
+            let joined =
+                operations.next_if(|next| plan_together(simd, launch, ([operation, next], mode), steps));
+            if joined.is_none() {
+                plan_instruction(simd, launch, (operation, mode), steps);
+            }
+            plan.ends.extend(std::iter::repeat_n(steps.len() as u32, 1 + usize::from(joined.is_some())));
         }
         plan
     }
 
-    /// This plan, or one of the same instructions that suits `mode`.
     #[inline(always)]
+    pub fn suits(&self, mode: u32) -> bool {
+        self.mode == mode
+    }
+
+    /// This plan, or one of the same instructions that suits `mode`.
+    #[cold]
+    #[inline(never)]
     pub fn for_mode(&self, launch: &Launch, instructions: &[(u64, Instruction)], mode: u32) -> &Self {
         let mut plan = self;
-        while plan.mode != mode & PLANNED_MODES {
-            std::hint::cold_path();
+        while !plan.suits(mode) {
             plan = plan.other.get_or_init(|| Box::new(Self::new(launch, instructions, mode, Simd::detect())));
         }
         plan
@@ -77,6 +93,23 @@ impl Plan {
     pub fn steps_of(&self, position: usize) -> &[Step] {
         let first = position.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.steps[first as usize..self.ends[position] as usize]
+    }
+}
+
+/// Says whether two instructions share their steps, which then never ask for the general path.
+fn plan_together(
+    simd: Option<Simd>,
+    launch: &Launch,
+    (operations, mode): ([&Operation; 2], u32),
+    steps: &mut Vec<Step>,
+) -> bool {
+    match (operations, simd) {
+        ([Operation::Vector(low), Operation::Vector(high)], Some(simd))
+            if mode & (ONE_BY_ONE | mode::SKIP_VECTORS) == 0 =>
+        {
+            Planner { simd, launch, mode, steps }.long_sum(low, high).is_some()
+        }
+        _ => false,
     }
 }
 
@@ -148,99 +181,9 @@ impl Planner<'_> {
             },
             Operation::CrossLane(op) => self.cross_lane(op),
             Operation::Control(control) => self.control(*control),
-            &Operation::CacheControl(control) => {
-                self.push_scalar(move |_, machine| machine.announce_control(control));
-                Some(())
-            }
+            &Operation::CacheControl(control) => self.cache_control(control),
             _ => None,
         }
-    }
-
-    fn control(&mut self, control: Control) -> Option<()> {
-        /// In each step, the kind of instruction is a constant.
-        macro_rules! step {
-            ($control:expr) => {
-                self.push_scalar(
-                    #[inline(always)]
-                    move |wave, machine| {
-                        machine.control(wave, &$control).map_or(Flow::Vetoed, |()| Flow::Next)
-                    },
-                )
-            };
-        }
-        match control {
-            Control::Branch { condition, expected, offset } => match condition {
-                Condition::Always => {
-                    step!(Control::Branch { condition: Condition::Always, expected, offset })
-                }
-                Condition::Scc => step!(Control::Branch { condition: Condition::Scc, expected, offset }),
-                Condition::VccZero => {
-                    step!(Control::Branch { condition: Condition::VccZero, expected, offset })
-                }
-                Condition::ExecZero => {
-                    step!(Control::Branch { condition: Condition::ExecZero, expected, offset })
-                }
-            },
-            Control::Barrier { signal, wait } => step!(Control::Barrier { signal, wait }),
-            Control::End => step!(Control::End),
-            _ => return None,
-        }
-        Some(())
-    }
-
-    /// `ds_bpermute_b32` with every lane active, which reductions are made of.
-    fn cross_lane(&mut self, op: &CrossLane) -> Option<()> {
-        let &CrossLane::Gather {
-            destination, source, pattern: Pattern::Addressed { address, offset }, ..
-        } = op
-        else {
-            return None;
-        };
-        let registers = [destination, source, address];
-        match (self.launch.width, self.launch.isa.family.crossbar_lanes(self.launch.width)) {
-            (Width::Wave32, _) => self.permute::<32, 32>(registers, offset),
-            (Width::Wave64, 32) => self.permute::<64, 32>(registers, offset),
-            (Width::Wave64, _) => self.permute::<64, 64>(registers, offset),
-        }
-        Some(())
-    }
-
-    fn permute<const LANES: usize, const REACH: usize>(
-        &mut self,
-        [destination, source, address]: [u16; 3],
-        offset: u32,
-    ) {
-        let [destination, source, address] = [destination, source, address].map(Slot::halves);
-        self.push(
-            #[inline(always)]
-            move |simd: Simd, wave: &mut Wave, _: &mut Machine| {
-                if !has_all_lanes::<LANES>(wave) {
-                    return Flow::General;
-                }
-                let (file, mut moved) = (&mut wave.vectors, [[0; 32]; 2]);
-                for half in 0..LANES / 32 {
-                    let origins = each(file.at(address[half], 0), |address| address.wrapping_add(offset) / 4);
-                    moved[half] =
-                        simd.look_up(*file.at(source[if REACH == 32 { half } else { 0 }], 0), origins);
-                    if REACH == 64 {
-                        let upper = simd.bits_of(each(&origins, |origin| (origin / 32 % 2).wrapping_neg()));
-                        moved[half] =
-                            simd.select(upper, simd.look_up(*file.at(source[1], 0), origins), moved[half]);
-                    }
-                }
-                for half in 0..LANES / 32 {
-                    *file.at_mut(destination[half], 0) = moved[half];
-                }
-                Flow::Next
-            },
-        );
-    }
-}
-
-impl Machine<'_> {
-    #[inline(never)]
-    fn announce_control(&self, control: CacheControl) -> Flow {
-        self.memory.announce(WaveEvent::CacheControl(control)).map_or(Flow::Vetoed, |()| Flow::Next)
     }
 }
 

@@ -55,14 +55,25 @@ pub(super) fn active_words<const LANES: usize>(
     words
 }
 
+/// The lowest and the highest.
 #[inline(always)]
-pub(super) fn lowest<const LANES: usize>(words: &[u32; LANES]) -> u32 {
-    words.iter().fold(u32::MAX, |lowest, &word| lowest.min(word))
+pub(super) fn extremes<const LANES: usize>(simd: Simd, words: &[u32; LANES]) -> (u32, u32) {
+    let (mut lowest, mut highest) = (u32::MAX, 0);
+    for words in words.as_chunks().0 {
+        lowest = lowest.min(simd.lowest(simd.whole(*words)));
+        highest = highest.max(!simd.lowest(simd.whole(each(words, |word| !word))));
+    }
+    (lowest, highest)
 }
 
+/// Whether every word passes a test.
 #[inline(always)]
-pub(super) fn highest<const LANES: usize>(words: &[u32; LANES]) -> u32 {
-    words.iter().fold(0, |highest, &word| highest.max(word))
+pub(super) fn all<const LANES: usize>(simd: Simd, words: &[u32; LANES], test: impl Fn(u32) -> bool) -> bool {
+    let mut failures = 0;
+    for words in words.as_chunks().0 {
+        failures |= simd.bits_of(each(&simd.whole(*words), |word| u32::from(!test(word)).wrapping_neg()));
+    }
+    failures == 0
 }
 
 #[inline(always)]

@@ -148,6 +148,20 @@ impl Simd {
         }
     }
 
+    /// The lowest word.
+    #[inline(always)]
+    pub fn lowest(self, words: Words) -> u32 {
+        // SAFETY: see the module.
+        unsafe {
+            let [a, b, c, d] = eights(words);
+            let [low, high]: [__m128i; 2] =
+                cast(_mm256_min_epu32(_mm256_min_epu32(a, b), _mm256_min_epu32(c, d)));
+            let four = _mm_min_epu32(low, high);
+            let two = _mm_min_epu32(four, _mm_shuffle_epi32::<0x4e>(four));
+            _mm_cvtsi128_si32(_mm_min_epu32(two, _mm_shuffle_epi32::<0xb1>(two))).cast_unsigned()
+        }
+    }
+
     /// How far each word is past the first of its eight.
     #[inline(always)]
     pub fn distances_in_eights(self, words: &Words) -> Words {

@@ -6,6 +6,7 @@ use super::*;
 use crate::Span;
 use crate::alu::Type;
 use crate::operation::{Unused, VectorOp};
+use crate::slot::each;
 use crate::wave::{hardware, scalar, vector};
 
 const TRIALS: u64 = 40_000;
@@ -20,7 +21,7 @@ const TARGETS: [(u32, Width); 8] = [
     (120001, Width::Wave64),
 ];
 
-struct NoMemory;
+pub(super) struct NoMemory;
 
 impl Bus for NoMemory {
     fn translate(&self, _: u64) -> Option<Span<'_>> {
@@ -237,6 +238,51 @@ fn steps_leave_the_registers_as_the_general_path_does() {
     }
     assert!(planned.len() > 750, "only {} mnemonics had steps", planned.len());
     assert!(["ds_bpermute_b32", "v_dual_fmac_f32", "v_pk_fma_f16"].iter().all(|name| planned.contains(name)));
+}
+
+#[test]
+fn the_halves_of_a_long_sum_give_together_what_they_give_apart() {
+    let (mut joined, [mut expected, mut found]) = (0, [Wave::new(), Wave::new()]);
+    // The prefix of VOP3, and the opcodes of the two additions.
+    let targets = [(90006, Width::Wave64, 0x34, [0x119, 0x11c])].into_iter();
+    for (target, width, prefix, opcodes) in
+        targets.chain([Width::Wave32, Width::Wave64].map(|width| (110000, width, 0x35, [0x300, 0x120])))
+    {
+        let launch = launch(&NoMemory, target, width);
+        (expected.width, found.width) = (width, width);
+        for seed in (0..TRIALS / 4).map(|trial| trial << 20) {
+            let mut dice = Dice(!seed >> 1);
+            let carry = dice.scalar();
+            let halves = [(opcodes[0], carry), (opcodes[1], dice.scalar())].map(|(opcode, flags)| {
+                let (first, clamp) =
+                    (prefix << 26 | opcode << 16 | flags << 8, dice.one_of(&[0, 0, 0, 1 << 15]));
+                let words = [
+                    first | clamp | dice.below(4),
+                    carry << 18 | dice.source() << 9 | dice.source(),
+                    dice.word(),
+                    0,
+                    0,
+                ];
+                Instruction::decode(launch.isa, width, words)
+            });
+            let operations = halves.each_ref().map(|half| &half.operation);
+            for simd in Simd::all() {
+                let mut steps = Vec::new();
+                if plan_together(Some(simd), &launch, (operations, 0), &mut steps) {
+                    [&mut expected, &mut found].into_iter().for_each(|wave| Dice(seed).fill(wave));
+                    with_machine((&launch, &NoMemory, &mut []), None, |machine| {
+                        operations
+                            .iter()
+                            .for_each(|operation| machine.general(&mut expected, operation).unwrap());
+                        assert_eq!(Step::run(&mut found, machine, &steps).flow(), Flow::Next);
+                    });
+                    assert_alike(&halves[1], [&expected, &found]);
+                    joined += 1;
+                }
+            }
+        }
+    }
+    assert!(joined > 3000, "only {joined} were joined");
 }
 
 #[test]

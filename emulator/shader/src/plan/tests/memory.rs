@@ -11,9 +11,9 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::lanes::lanes_in;
-use crate::operation::{Action, Field, MemoryOp, Operand, ScalarMemoryOp};
+use crate::operation::{Action, Control, Field, MemoryOp, Operand, ScalarMemoryOp};
 use crate::wave::{POISON, scalar};
-use crate::{Backing, Coherence, GridStep, LINE_BYTES, Span, Veto};
+use crate::{Backing, CacheControl, Coherence, GridStep, LINE_BYTES, Span, Veto, WaveEvent};
 
 /// Two mappings of three pages each follow one another from here. The first spans a multiple of 4 GiB.
 const START: u64 = (5 << 32) - 0x2000;

@@ -1,6 +1,7 @@
 //! Compares the steps with the general path, for each kind of vector instructions that this processor has.
 
 mod alu;
+mod matrix;
 mod memory;
 
 use super::*;
@@ -26,7 +27,18 @@ fn with_machine<R>(
 ) -> R {
     let (memory, ranges, pieces, staging) =
         (Memory::new(bus), &mut Vec::new(), &mut Vec::new(), &mut [[0; 8]; 64]);
-    test(&mut Machine { launch, memory, lds, ranges, staging, pieces, culprit: None, simd, executed: 0 })
+    test(&mut Machine {
+        launch,
+        memory,
+        lds,
+        ranges,
+        staging,
+        elements: &mut Vec::new(),
+        pieces,
+        culprit: None,
+        simd,
+        executed: 0,
+    })
 }
 
 /// Runs an instruction as a block would, and says whether its steps did all of it.
