@@ -181,7 +181,9 @@ def time_kernel(context: Context, oclgrind: Oclgrind | None, kernel: str, side: 
     ]
     if oclgrind:
         arguments = [f"<size={4 * count} float fill={value}>" for value in (0, 1, 1)]
-        command = oclgrind.command(TIMED_SOURCES[kernel], kernel, items, group, [*arguments, f"<size=4 int> {side}"])
+        command = oclgrind.command(
+            TIMED_SOURCES[kernel], kernel, items, group, [*arguments, f"<size=4 int> {side}"]
+        )
         costs.append(measure(context, command, oclgrind.env))
     cells = "".join(f"{seconds:9.2f} s{peak:6.0f} MiB" for seconds, peak in costs)
     print(f"{kernel:8}{side:5}{3 * 4 * count / 2**20:7.1f} MiB{cells}", flush=True)
