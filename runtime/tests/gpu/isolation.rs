@@ -1,6 +1,5 @@
 //! Work is delayed or failed only by work that it depends on, and threads that share things lose nothing.
 
-use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Wake, Waker};
 
@@ -338,22 +337,9 @@ fn waits_go_on_after_a_waker_has_panicked_or_blocked() {
 
 #[test]
 fn waits_go_on_while_a_sink_blocks() {
-    struct Blocking(mpsc::Sender<()>, mpsc::Receiver<()>);
-
-    impl Write for Blocking {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            _ = (self.0.send(()), self.1.recv());
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-
     on_any_gpu("gfx1100", |gpu, _| {
         let ((enter, entered), (release, released)) = (mpsc::channel(), mpsc::channel());
-        gpu.set_output(Blocking(enter, released)).unwrap();
+        gpu.set_output(BlockingSink(enter, released)).unwrap();
         let greet = gpu.load(OPENCL).unwrap().kernel("greet").unwrap().typed::<(i32, f32)>().unwrap();
         let printing = unsafe { gpu.stream().unwrap().launch(&greet, one(), (1, 1.0)).cloned() }.unwrap();
         entered.recv_timeout(PATIENCE).unwrap();

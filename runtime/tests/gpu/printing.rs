@@ -1,6 +1,5 @@
 //! printf, assert, and services that the runtime lacks.
 
-use std::io::Write;
 use std::sync::mpsc;
 
 use aqlrt::*;
@@ -52,20 +51,6 @@ fn assert_greets(stream: &mut Stream, greet: &TypedKernel<(i32, f64)>, output: &
     assert!(lines == expected, "{} lines of {}", lines.len(), expected.len());
 }
 
-/// Says when it is first written to, and blocks from then on until its other channel is closed.
-struct Stuck(mpsc::Sender<()>, mpsc::Receiver<()>);
-
-impl Write for Stuck {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        _ = (self.0.send(()), self.1.recv());
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[test]
 fn printf_works_after_waves_have_been_ended_in_the_middle_of_it() {
     on_expendable_gpu("gfx1152", |gpu, _| {
@@ -75,7 +60,7 @@ fn printf_works_after_waves_have_been_ended_in_the_middle_of_it() {
         let (crowd, mut survivor) = (Grid::groups(1000, 64).unwrap(), gpu.stream().unwrap());
         let cancel_in_the_middle = || {
             let ((enter, entered), (_release, released)) = (mpsc::channel(), mpsc::channel());
-            gpu.set_output(Stuck(enter, released)).unwrap();
+            gpu.set_output(BlockingSink(enter, released)).unwrap();
             let printing = unsafe { gpu.stream().unwrap().launch(&greet, crowd, (0, 0.0)).cloned() }.unwrap();
             entered.recv_timeout(PATIENCE).unwrap();
             assert!(printing.wait_timeout(MOMENT).is_err());

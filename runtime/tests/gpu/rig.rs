@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use aqlrt::software::Machine;
@@ -161,4 +161,18 @@ pub fn pattern(len: usize, seed: u32) -> Vec<u8> {
     let mut bytes = block.repeat(len.div_ceil(block.len().max(1)));
     bytes.truncate(len);
     bytes
+}
+
+/// Says when it is first written to, and blocks from then on until its other channel is closed.
+pub struct BlockingSink(pub mpsc::Sender<()>, pub mpsc::Receiver<()>);
+
+impl std::io::Write for BlockingSink {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        _ = (self.0.send(()), self.1.recv());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
