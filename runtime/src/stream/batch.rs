@@ -3,9 +3,8 @@
 
 use super::launch::{Args, Arguments, Grid, Payload, Typed, TypedKernel};
 use super::module::Kernel;
-use super::{Fence, Stream};
+use super::{Fence, Grouping, Stream};
 use crate::base::Result;
-use crate::hsa::channel::Grouping;
 
 /// Launches that reach the GPU together, with one doorbell and one completion signal. They run in order.
 ///
@@ -24,7 +23,7 @@ impl<'a> Batch<'a> {
 
     #[inline(always)]
     fn add(&mut self, kernel: &Kernel, grid: &Grid, arguments: &impl Payload) -> Result<()> {
-        let grouping = Grouping { position: Some(self.launches), ends: false };
+        let grouping = Grouping::at(self.launches, false);
         self.stream.order.get_mut()?.launch(kernel, grid, arguments, grouping)?;
         self.launches += 1;
         Ok(())

@@ -8,8 +8,26 @@ use super::module::Kernel;
 use super::order::Order;
 use super::uses::Uses;
 use crate::base::{LaunchError, Result};
-use crate::hsa::channel::{Footprint, Grouping, LaunchForm, MAX_KERNARGS, Work, in_order};
+use crate::hsa::channel::{Footprint, LaunchForm, MAX_KERNARGS, Work, in_order};
 use crate::hsa::queue::check_wave_scratch;
+
+/// Where a launch stands among others.
+#[derive(Clone, Copy)]
+pub(super) struct Grouping {
+    /// Its position in its batch or graph, cut to 32 bits.
+    position: Option<u32>,
+    /// Whether it goes to the GPU now, and not with later ones.
+    ends: bool,
+}
+
+impl Grouping {
+    pub const ALONE: Self = Self { position: None, ends: true };
+
+    #[inline]
+    pub fn at(position: usize, ends: bool) -> Self {
+        Self { position: Some(position as u32), ends }
+    }
+}
 
 /// The memory of a launch: its arguments' and its module's.
 impl<A: Payload> Uses for (&Kernel, &A) {
@@ -48,6 +66,8 @@ impl Order {
     }
 
     /// Readies the queue if that is all that a launch lacks, and else gives it to the scheduler.
+    ///
+    /// Each kind of argument tuple has its own copy. Marking that cold keeps it out of the way of the direct path.
     #[cold]
     #[inline(never)]
     fn retry_or_schedule(

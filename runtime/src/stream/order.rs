@@ -81,7 +81,7 @@ impl Order {
         &mut self,
         uses: &impl Uses,
         (footprint, wave_scratch): (Footprint, u64),
-        position: Option<usize>,
+        position: Option<u32>,
         write: impl FnOnce(Launcher<'_>, Fences, &Progress),
     ) -> bool {
         let &Timeline { id, ref progress, ref channel, .. } = &**self.producer.timeline();

@@ -16,19 +16,6 @@ pub(crate) struct Launcher<'a> {
     ledger: &'a mut Ledger,
 }
 
-/// Where dispatches stand among others.
-#[derive(Clone, Copy)]
-pub(crate) struct Grouping {
-    /// The position of the first in its batch or graph.
-    pub position: Option<usize>,
-    /// Whether they go to the GPU now, and not with later ones.
-    pub ends: bool,
-}
-
-impl Grouping {
-    pub const ALONE: Self = Self { position: None, ends: true };
-}
-
 /// The scopes of the fences before and after some work.
 #[derive(Clone, Copy)]
 pub(crate) struct Fences {
@@ -46,9 +33,7 @@ impl Channel {
         wave_scratch: u64,
     ) -> Option<Launcher<'_>> {
         let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return None };
-        // A launch that was left in an inbox just before the timeline got this channel must not be overtaken.
-        let is_next = progress.accepted() < ledger.open;
-        let can_launch = is_next
+        let can_launch = ledger.is_next(progress)
             && wave_scratch <= self.wave_scratch
             && !ledger.is_signal_held()
             && are_rings_ready(writer, ledger, progress, footprint);
@@ -58,9 +43,11 @@ impl Channel {
     /// Frees room in the rings and moves on to where the kernargs must start. It says whether the rings were not ready
     /// and may be now.
     pub fn get_ready(&mut self, progress: &Progress, footprint: Footprint) -> bool {
-        let is_needed = matches!(&self.writer, Writer::Aql(writer) if !are_rings_ready(writer, &self.ledger, progress, footprint));
-        let is_next = progress.accepted() < self.ledger.open;
-        if !is_needed || !is_next || !self.make_room(progress, footprint) || self.ledger.is_signal_held() {
+        let Writer::Aql(writer) = &self.writer else { return false };
+        if are_rings_ready(writer, &self.ledger, progress, footprint) || !self.ledger.is_next(progress) {
+            return false;
+        }
+        if !self.make_room(progress, footprint) || self.ledger.is_signal_held() {
             return false;
         }
         let (Writer::Aql(writer), ledger) = (&mut self.writer, &mut self.ledger) else { return false };
@@ -102,7 +89,7 @@ impl Launcher<'_> {
     /// Notes the position of the first dispatch in its batch or graph.
     #[inline(always)]
     #[must_use]
-    pub fn begin(self, position: Option<usize>) -> Self {
+    pub fn begin(self, position: Option<u32>) -> Self {
         self.ledger.begin(self.writer.next, position);
         self
     }

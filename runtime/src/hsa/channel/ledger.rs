@@ -112,6 +112,13 @@ impl Ledger {
         next.packets != self.open_stretch.start.packets
     }
 
+    /// Whether nothing is due before the open submission. A launch that was left in an inbox just before the timeline
+    /// got this channel must not be overtaken.
+    #[inline(always)]
+    pub fn is_next(&self, progress: &Progress) -> bool {
+        progress.accepted() < self.open
+    }
+
     /// Whether the submission that last had the open one's signal has completed.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
@@ -130,9 +137,9 @@ impl Ledger {
 
     /// Notes work that is about to join the open submission.
     #[inline(always)]
-    pub fn begin(&mut self, next: Cursor, position: Option<usize>) {
+    pub fn begin(&mut self, next: Cursor, position: Option<u32>) {
         if !self.has_open_part(next) {
-            self.open_stretch.first_launch = position.map_or(NO_POSITION, |position| position as u32);
+            self.open_stretch.first_launch = position.unwrap_or(NO_POSITION);
         }
     }
 

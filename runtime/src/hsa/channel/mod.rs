@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use self::aql::AqlWriter;
 pub(crate) use self::aql::in_order;
 pub(crate) use self::blit::Blit;
-pub(crate) use self::launcher::{Fences, Grouping, Launcher};
+pub(crate) use self::launcher::{Fences, Launcher};
 use self::ledger::{Ledger, SignalTable};
 pub(crate) use self::progress::Progress;
 use self::sdma::SdmaWriter;

@@ -99,7 +99,7 @@ pub(crate) struct Work {
     /// The fence at the end.
     pub release: Scope,
     /// The position of the first launch in its batch or graph.
-    pub first_launch: Option<usize>,
+    pub first_launch: Option<u32>,
 }
 
 impl Work {

@@ -13,10 +13,11 @@ use super::Access;
 use crate::base::sync::{AtomicU64, Lock, Ordering, Rank};
 use crate::hsa::schedule::{Dependency, Point, Timeline};
 
-/// The bits of a seat's holder that are its permit, and the bits of an id that choose a branch.
+/// The bits of an id that choose a branch.
 const BITS: u32 = 2;
 const MASK: u64 = (1 << BITS) - 1;
-const NO_PERMIT: u64 = 0;
+/// No timeline has this id.
+const NOBODY: u64 = 0;
 /// The number of entries up to which a record is not searched for stale ones.
 const FEW_ENTRIES: usize = 8;
 
@@ -28,8 +29,10 @@ pub struct Usage {
 /// Seats form a tree. A timeline sits somewhere on the path that the digits of its id spell.
 #[derive(Default)]
 struct Seat {
-    /// A timeline's id and its permit, or 0.
     holder: AtomicU64,
+    /// A permit is its holder's id. The seat may go to another at any time, so one load has to tell whose it is.
+    may_read: AtomicU64,
+    may_write: AtomicU64,
     branches: [OnceLock<Box<Seat>>; 1 << BITS],
     /// Padded, so that threads that read one buffer do not fight over a cache line.
     latest: CachePadded<Latest>,
@@ -52,39 +55,54 @@ struct Record {
     entries_after_pruning: usize,
 }
 
-#[inline(always)]
-fn permit_for(access: Access) -> u64 {
-    1 + u64::from(access == Access::ReadWrite)
-}
-
 impl Seat {
     #[inline(always)]
     fn branch(&self, id: u64, depth: u32) -> &OnceLock<Box<Self>> {
         &self.branches[(id.rotate_right(depth * BITS) & MASK) as usize]
     }
 
-    /// A timeline's seat and its permit. One load gives both, since the seat may go to another at any time.
     #[inline(always)]
-    fn find(&self, id: u64) -> Option<(&Self, u64)> {
+    fn permit(&self, access: Access) -> &AtomicU64 {
+        match access {
+            Access::Read => &self.may_read,
+            Access::ReadWrite => &self.may_write,
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, id: u64) -> Option<&Self> {
+        self.find_by(id, |seat| &seat.holder)
+    }
+
+    /// The seat that has a timeline's id in some field.
+    #[inline(always)]
+    fn find_by(&self, id: u64, field: impl Fn(&Self) -> &AtomicU64) -> Option<&Self> {
         let (mut seat, mut depth) = (self, 0);
-        loop {
-            let permit = seat.holder.load(Ordering::Relaxed) ^ id << BITS;
-            if permit <= MASK {
-                return Some((seat, permit));
-            }
+        while field(seat).load(Ordering::Relaxed) != id {
             // Most buffers have one user, who has the first seat.
             std::hint::cold_path();
             (seat, depth) = (seat.branch(id, depth).get()?, depth + 1);
         }
+        Some(seat)
+    }
+
+    /// Takes away the permits that conflict with another's use, and says whether there were any.
+    fn revoke_for(&self, access: Access) -> bool {
+        let revoke = |permit: &AtomicU64| {
+            let is_held = permit.load(Ordering::Relaxed) != NOBODY;
+            is_held.then(|| permit.store(NOBODY, Ordering::Relaxed)).is_some()
+        };
+        revoke(&self.may_write) | (access == Access::ReadWrite && revoke(&self.may_read))
     }
 
     /// Only the holder of the record's lock calls this.
     fn take_vacant(&self, id: u64) -> &Self {
         let (mut seat, mut depth) = (self, 0);
-        while seat.holder.load(Ordering::Relaxed) != 0 {
+        while seat.holder.load(Ordering::Relaxed) != NOBODY {
             (seat, depth) = (seat.branch(id, depth).get_or_init(Box::default), depth + 1);
         }
         seat.latest.write.store(0, Ordering::Relaxed);
+        seat.holder.store(id, Ordering::Relaxed);
         seat
     }
 
@@ -108,7 +126,8 @@ impl Usage {
         for user in &record.seated {
             let (seat, copy) = (self.seat_of(user), seats.take_vacant(user.id));
             let pairs = [
-                (&seat.holder, &copy.holder),
+                (&seat.may_read, &copy.may_read),
+                (&seat.may_write, &copy.may_write),
                 (&seat.latest.any, &copy.latest.any),
                 (&seat.latest.write, &copy.latest.write),
             ];
@@ -120,13 +139,13 @@ impl Usage {
     /// Whether a use by the timeline with this id has nothing to wait for.
     #[inline(always)]
     pub fn permits(&self, id: u64, access: Access) -> bool {
-        self.seats.find(id).is_some_and(|(_, permit)| permit >= permit_for(access))
+        self.seats.find_by(id, |seat| seat.permit(access)).is_some()
     }
 
     /// Notes a use that was found to be permitted within the same use of the timeline's channel or inbox.
     #[inline(always)]
     pub fn note(&self, id: u64, sequence: u64, access: Access) {
-        self.seats.find(id).inspect(|(seat, _)| seat.note(sequence, access));
+        self.seats.find(id).inspect(|seat| seat.note(sequence, access));
     }
 
     /// Takes away the permits that conflict with a use, and gives what that has to wait for. The caller holds the
@@ -136,13 +155,12 @@ impl Usage {
             return Vec::new();
         }
         let record = self.record.lock();
-        let (rivals, permit) = match access {
-            Access::Read => (record.writer.as_slice(), permit_for(Access::Read)),
-            Access::ReadWrite => (&record.seated[..], NO_PERMIT),
+        let rivals = match access {
+            Access::Read => record.writer.as_slice(),
+            Access::ReadWrite => &record.seated[..],
         };
         for rival in rivals.iter().filter(|rival| rival.id != user.id) {
-            if let Some((seat, _)) = self.seats.find(rival.id).filter(|&(_, held)| held > permit) {
-                seat.holder.store(rival.id << BITS | permit, Ordering::Relaxed);
+            if self.seat_of(rival).revoke_for(access) {
                 rival.interpose();
             }
         }
@@ -160,12 +178,13 @@ impl Usage {
             *writer = Some(Arc::clone(timeline));
         }
         self.prune(&mut record);
-        let (seat, held) = self.seats.find(timeline.id).unwrap_or_else(|| {
+        let seat = self.seats.find(timeline.id).unwrap_or_else(|| {
             record.seated.push(Arc::clone(timeline));
-            (self.seats.take_vacant(timeline.id), NO_PERMIT)
+            self.seats.take_vacant(timeline.id)
         });
         seat.note(*sequence, access);
-        seat.holder.store(timeline.id << BITS | held.max(permit_for(access)), Ordering::Relaxed);
+        seat.may_read.store(timeline.id, Ordering::Relaxed);
+        seat.permit(access).store(timeline.id, Ordering::Relaxed);
     }
 
     /// Forgets what is over for good, whenever the record has doubled.
@@ -184,7 +203,7 @@ impl Usage {
     }
 
     fn seat_of(&self, user: &Timeline) -> &Seat {
-        self.seats.find(user.id).expect("every timeline of the record has a seat").0
+        self.seats.find(user.id).expect("every timeline of the record has a seat")
     }
 
     fn last_use(&self, user: &Arc<Timeline>) -> Point {
@@ -193,7 +212,8 @@ impl Usage {
 
     fn unseat(&self, timeline: Arc<Timeline>) -> Point {
         let seat = self.seat_of(&timeline);
-        seat.holder.store(0, Ordering::Relaxed);
+        seat.revoke_for(Access::ReadWrite);
+        seat.holder.store(NOBODY, Ordering::Relaxed);
         Point { sequence: seat.latest.any.load(Ordering::Relaxed), timeline }
     }
 

@@ -8,11 +8,10 @@ use kfd_sys::aql::{RawPacket, Scope};
 
 use super::{Graph, Launch, Step};
 use crate::base::Result;
-use crate::hsa::channel::{
-    Blit, Command, Footprint, Grouping, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, Work, in_order,
-};
+use crate::hsa::channel::{Blit, Command, Footprint, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, Work, in_order};
 use crate::hsa::schedule::Submission;
 use crate::stream::DeviceContext;
+use crate::stream::Grouping;
 use crate::stream::buffer::sealed::Located;
 use crate::stream::buffer::{Access, OwnedRegion, Pinned, Region};
 use crate::stream::launch::Payload;
@@ -200,7 +199,7 @@ impl Order {
         let built = graph.built.as_ref().expect("it has just been built");
         let (wave_scratch, hungriest) = built.scratch;
         for run in &built.runs {
-            let (first, packets) = (run.start, &built.packets[run.clone()]);
+            let (first, packets) = (run.start as u32, &built.packets[run.clone()]);
             let room = (Footprint { steps: packets.len() as u64, kernargs: 0, alignment: 1 }, wave_scratch);
             let write = |launcher: Launcher<'_>, fences, progress: &_| {
                 launcher.dispatch_all(packets, fences, progress)
@@ -225,7 +224,7 @@ impl Order {
     fn replay_step_by_step(&mut self, graph: &Graph) -> Result<()> {
         graph.steps.iter().enumerate().try_for_each(|(position, step)| match step {
             Step::Launch(Launch { kernel, grid, args, .. }) => {
-                self.launch(kernel, grid, args, Grouping { position: Some(position), ends: true })
+                self.launch(kernel, grid, args, Grouping::at(position, true))
             }
             Step::Transfer(command, regions) => {
                 let regions: Vec<_> = regions.iter().map(OwnedRegion::borrow).collect();
