@@ -17,6 +17,7 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) struct Epoch(pub usize);
 
 impl Epoch {
+    #[inline]
     pub fn current() -> Self {
         extern "C" fn count_fork() {
             FORKS.fetch_add(1, Ordering::Relaxed);

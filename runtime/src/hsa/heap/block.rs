@@ -40,7 +40,10 @@ impl Placement {
     }
 }
 
+// An `Option` or `Result` of a block keeps its tag in this one's spare values. In a byte, that would split each move of
+// the block into unaligned pieces, on which the processor stalls.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub(super) enum Origin {
     Slab(Tier),
     /// An allocation that a heap may keep. Those of packed blocks serve no others, since peers may map them and a
