@@ -1,6 +1,7 @@
 //! The `aqlrt` command.
 
 mod bench;
+mod code;
 mod exec;
 mod findings;
 mod gpu;

@@ -1,5 +1,6 @@
 """`aqlrt run` compiles each language with clang and lld alone, and with ROCm's headers and device libraries."""
 
+import json
 import re
 import subprocess
 from collections.abc import Mapping
@@ -191,6 +192,16 @@ def check_cost_of_debug_info(context: Context, target: str) -> None:
     )
 
 
+def check_inspecting(context: Context, target: str) -> None:
+    """`aqlrt inspect` shows of a source what it shows of the code that `aqlrt run` makes of it."""
+    source, option = SOURCES / "features.hip", "-DLANES=warpSize"
+    code = compiled(context, target, source, context.work / f"{target}-inspected", option)
+    env = {"AQLRT_CACHE_DIR": str(context.work / "cache"), "AQLRT_NO_ROCM": "1"}
+    shown = tools.run(context.aqlrt, "inspect", "--json", "--target", target, option, source, env=env).stdout
+    [image] = json.loads(shown)["images"]
+    expect(image["kernels"] == inspect(context, code)[0]["kernels"], f"inspect differs on {target}: {shown}")
+
+
 def older_clangs(context: Context) -> list[dict[str, str]]:
     found = [clang_19()]
     for major in (18, 20, 21) if context.long else ():
@@ -229,3 +240,4 @@ def run(context: Context) -> None:
     check_heap(context, some[0])
     check_mistakes(context, some[0])
     check_cache(context, some[0])
+    check_inspecting(context, some[0])

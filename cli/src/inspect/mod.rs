@@ -10,22 +10,25 @@ use aqlrt_loader::{
     CodeObject, Container, Error, Image, Kernel, Occupancy, Signatures, Target, Variable, for_each_image,
 };
 
-use crate::input::Input;
+use crate::code::{Compiling, File};
+use crate::gpu::FAVOURITE;
 use crate::output::{self, printable};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A code object, an offload bundle or binary, or a HIP program or library
+    /// Source, a code object, an offload bundle or binary, or a HIP program or library
     file: PathBuf,
     /// Print JSON, with the metadata's key names
     #[arg(long)]
     json: bool,
-    /// Show only the images that run on this GPU, such as gfx1100 or gfx942:xnack-
+    /// Compile for this GPU, or show only the images that run on it, as in gfx1100 or gfx942:xnack-
     #[arg(long)]
     target: Option<Target>,
     /// Show only this kernel; a C++ name may be given demangled
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
+    #[command(flatten)]
+    compiling: Compiling,
 }
 
 /// One image of the file.
@@ -48,9 +51,21 @@ struct Code {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let input = Input::open(&arguments.file)?;
+    let file = File::open(&arguments.file, &arguments.compiling)?;
     let file_name = || printable(arguments.file.display()).to_string();
-    let reports = read(input.bytes(), arguments).with_context(file_name)?;
+    let code = match &file {
+        File::Code(input) => input.bytes().into(),
+        File::Source(source) => {
+            let target = arguments.target.or_else(|| source.stated_target()).with_context(|| {
+                format!(
+                    "{} is source code; name a GPU to compile it for, as in --target {FAVOURITE}",
+                    file_name()
+                )
+            })?;
+            file.code_for(target, &file_name())?
+        }
+    };
+    let reports = read(&code, arguments).with_context(file_name)?;
     let printed = if arguments.json {
         output::print_json(&json::Document::new(&reports))
     } else {

@@ -1,9 +1,10 @@
-//! Puts the operands on the GPU, launches the kernel and fetches the results.
+//! Puts the code and the operands on the GPU, launches the kernel and fetches the results.
 
-use std::time::Duration;
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use aqlrt::{Access, Args, Buffer, Device, Grid, Kernel};
+use aqlrt::{Access, Args, Buffer, Device, Externals, Grid, Kernel, Module};
 
 use super::operand::{Operand, Shape};
 
@@ -109,4 +110,20 @@ fn packed(kernel: &Kernel, operands: &[Placed<'_>]) -> anyhow::Result<Args> {
     block.resize(size, 0);
     args.packed(&block)?;
     Ok(args)
+}
+
+/// Loads code, and gives its constructors no longer than `timeout`.
+pub fn load(device: &Device, code: &[u8], timeout: Option<Duration>) -> anyhow::Result<Module> {
+    thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
+    DEADLINE.set(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
+    let is_late = || DEADLINE.get().is_some_and(|deadline| Instant::now() >= deadline);
+    // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
+    #[allow(unsafe_code)]
+    let load = || unsafe { device.load_trusted(code, &Externals::new()) };
+    match (aqlrt::interruptible(is_late, load), timeout) {
+        (Err(aqlrt::Error::Interrupted), Some(timeout)) => {
+            bail!("the constructors of its variables have not finished after {timeout:?}; raise --timeout")
+        }
+        (outcome, _) => Ok(outcome?),
+    }
 }

@@ -1,6 +1,5 @@
 //! `aqlrt run`: one launch from the shell.
 
-mod code;
 mod element;
 mod geometry;
 mod launch;
@@ -15,10 +14,10 @@ use anyhow::{Context, bail, ensure};
 use aqlrt::Device;
 use aqlrt_loader::demangle;
 
-use self::code::File;
 use self::element::Element;
 use self::geometry::Geometry;
 use self::operand::{Operand, Shape};
+use crate::code::{Compiling, File};
 use crate::findings;
 use crate::gpu::Gpu;
 use crate::input::parse_seconds;
@@ -54,7 +53,7 @@ pub struct Arguments {
     #[command(flatten)]
     findings: findings::Options,
     #[command(flatten)]
-    compiling: code::Compiling,
+    compiling: Compiling,
 }
 
 impl Arguments {
@@ -72,13 +71,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Some(processor) => gpu.device.accepting(processor)?,
         None => gpu.device.clone(),
     };
-    let code = file.code_for(device.target()).map_err(|error| match error {
-        aqlrt_compile::Error::Source(diagnostics) => {
-            output::progress(diagnostics + "\n");
-            anyhow::anyhow!("{} does not compile", arguments.file_name())
-        }
-        other => other.into(),
-    })?;
+    let code = file.code_for(device.target(), &arguments.file_name())?;
     let results = execute(arguments, &device, &code);
     let findings = gpu.findings();
     findings::print(&findings);
@@ -103,8 +96,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 /// Loads the code and launches its kernel. It gives the shape and the bytes of each result.
 fn execute(arguments: &Arguments, device: &Device, code: &[u8]) -> anyhow::Result<Vec<(Shape, Vec<u8>)>> {
-    let kernel =
-        code::load(device, code, arguments.timeout).and_then(|module| Ok(module.kernel(&arguments.kernel)?));
+    let kernel = launch::load(device, code, arguments.timeout)
+        .and_then(|module| Ok(module.kernel(&arguments.kernel)?));
     let kernel = kernel.with_context(|| arguments.file_name())?;
     let operands = parse_operands(&arguments.operands, &kernel)?;
     let (results, saves) =

@@ -45,6 +45,15 @@ fn an_odd_name_stays_text() {
 }
 
 #[test]
+fn code_is_not_taken_for_source_by_its_name() {
+    let (folder, expected) = (tempfile::tempdir().unwrap(), aqlrt(&["inspect", BUNDLE]).text());
+    for name in ["kernels.hip", "kernels.s", "kernels.rs"] {
+        std::fs::copy(BUNDLE, folder.path().join(name)).unwrap();
+        assert_eq!(aqlrt(&["inspect", name]).current_dir(&folder).text(), expected);
+    }
+}
+
+#[test]
 fn a_pipe_can_be_the_file() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     writer.write_all(&std::fs::read(BARE).unwrap()).unwrap();
@@ -57,13 +66,14 @@ fn what_cannot_be_shown_is_explained() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("empty"), "").unwrap();
     std::fs::write(folder.path().join("cut"), &std::fs::read(BARE).unwrap()[..1000]).unwrap();
-    let cases: [(&[&str], &[&str]); 9] = [
+    let cases: [(&[&str], &[&str]); 10] = [
         (&["absent"], &["cannot read absent", "No such file"]),
         (&["."], &["directory"]),
         (&["/dev/zero"], &["device"]),
         (&["empty"], &["empty: this is empty"]),
         (&["cut"], &["cut: truncated", "only 1000"]),
-        (&[SOURCE], &["source code", "compile it"]),
+        (&[SOURCE], &["source code", "--target gfx1100"]),
+        (&[BUNDLE, "-DN=1"], &["already compiled"]),
         (&[BUNDLE, "--kernel", "adf"], &["did you mean \"add\""]),
         (&[BUNDLE, "--target", "gfx1100"], &["no code for gfx1100", "gfx1032, gfx942"]),
         (&[BUNDLE, "--target", "gfx110"], &["not a target id"]),

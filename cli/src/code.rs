@@ -1,13 +1,10 @@
-//! The file that holds the kernel: code, or source that is compiled for the GPU.
+//! A file of kernels: code, or source that is compiled for a GPU.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
-use aqlrt::{Device, Externals, Module};
+use anyhow::{anyhow, ensure};
 use aqlrt_compile::{Language, Source};
 use aqlrt_loader::{Content, Error, Target, for_each_image};
 
@@ -40,7 +37,7 @@ impl File {
     pub fn open(path: &Path, options: &Compiling) -> anyhow::Result<Self> {
         let language = options.language.or_else(|| Language::of_path(path));
         let mut source = match language {
-            Some(Language::Rust) => Source::file(path).language(Language::Rust),
+            Some(Language::Rust) if path.is_dir() => Source::file(path).language(Language::Rust),
             _ => {
                 let input = Input::open(path)?;
                 // Code is known by its contents, whatever it is called.
@@ -82,31 +79,23 @@ impl File {
         Ok(targets)
     }
 
-    pub fn code_for(&self, target: Target) -> aqlrt_compile::Result<Cow<'_, [u8]>> {
+    /// `name` is what messages call the file.
+    pub fn code_for(&self, target: Target, name: &str) -> anyhow::Result<Cow<'_, [u8]>> {
         match self {
             Self::Code(input) => Ok(input.bytes().into()),
             Self::Source(source) => {
                 // Loading says so if it does not suit the GPU, and --accept may let it in.
-                let code = source.compile(source.stated_target().unwrap_or(target))?;
+                let code = source.compile(source.stated_target().unwrap_or(target));
+                let code = code.map_err(|error| match error {
+                    aqlrt_compile::Error::Source(diagnostics) => {
+                        output::progress(diagnostics + "\n");
+                        anyhow!("{name} does not compile")
+                    }
+                    other => other.into(),
+                })?;
                 output::progress(code.warnings());
                 Ok(code.into_bytes().into())
             }
         }
-    }
-}
-
-/// Loads code, and gives its constructors no longer than `timeout`.
-pub fn load(device: &Device, code: &[u8], timeout: Option<Duration>) -> anyhow::Result<Module> {
-    thread_local!(static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) });
-    DEADLINE.set(timeout.and_then(|timeout| Instant::now().checked_add(timeout)));
-    let is_late = || DEADLINE.get().is_some_and(|deadline| Instant::now() >= deadline);
-    // SAFETY: the user vouches for the code's constructors, as for the kernel that they run.
-    #[allow(unsafe_code)]
-    let load = || unsafe { device.load_trusted(code, &Externals::new()) };
-    match (aqlrt::interruptible(is_late, load), timeout) {
-        (Err(aqlrt::Error::Interrupted), Some(timeout)) => {
-            bail!("the constructors of its variables have not finished after {timeout:?}; raise --timeout")
-        }
-        (outcome, _) => Ok(outcome?),
     }
 }
