@@ -161,9 +161,7 @@ pub enum Error {
     InvalidArgument(String),
 
     /// A kernel was given the memory of a GPU that its own cannot reach.
-    #[error(
-        "GPU {from} has no peer link to the memory of GPU {to}; copy the buffer over with `Stream::copy`"
-    )]
+    #[error("GPU {from} has no peer link to the memory of GPU {to}; copy the buffer to this GPU first")]
     NoPeerAccess {
         /// The index of the GPU that runs the kernel.
         from: usize,

@@ -62,7 +62,7 @@ pub enum LaunchError {
     /// The kernel was compiled for whole groups only.
     #[error(
         "it was compiled for whole groups, and {items:?} work-items do not divide into groups of {size:?}; \
-         use `Grid::covering`"
+         round the grid up, as `covering` does"
     )]
     PartialGroup { items: [u32; 3], size: [u32; 3] },
 
@@ -95,11 +95,11 @@ pub enum LaunchError {
     /// The kernel uses something that this runtime or this machine does not provide.
     #[error(
         "its cooperative launch has {groups} workgroups, and the GPU holds {limit} at once that have {items} work-items \
-         and {lds} bytes of LDS; launch at most `Kernel::resident_groups`, and let each workgroup loop over more of the work"
+         and {lds} bytes of LDS; launch no more than `resident_groups` gives, and let each workgroup loop over more of the work"
     )]
     NotResident { groups: u64, limit: u32, items: u64, lds: u32 },
 
-    #[error("it waits for other workgroups; launch it on a stream, with `Grid::cooperative`")]
+    #[error("it waits for other workgroups; give it a cooperative launch on a stream")]
     NotCooperative,
 
     #[error("a cooperative launch can be made on a stream, and not in a graph or on an HSA queue")]

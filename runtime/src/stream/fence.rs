@@ -69,7 +69,7 @@ impl Fence {
     pub fn time(&self) -> Result<u64> {
         let FenceSource { ticks, context, .. } = self.source.get()?;
         let ticks = ticks.as_ref().ok_or_else(|| {
-            invalid!("this fence has no time stamp; get one that has from `Stream::timed_fence`")
+            invalid!("this fence has no time stamp; get one that has from the stream's `timed_fence`")
         })?;
         self.wait()?;
         let ticks = *ticks.get().expect("a wait returns only after the time has been taken");

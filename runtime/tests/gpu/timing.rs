@@ -26,7 +26,7 @@ fn the_time_between_fences_lies_within_what_the_host_saw() {
             assert!(MOMENT / 2 <= measured && measured <= outer.elapsed() + MOMENT / 2, "{measured:?}");
         }
         assert_eq!(start.duration_since(&end).unwrap(), Duration::ZERO);
-        assert_says(stream.fence().unwrap().duration_since(&start), "from `Stream::timed_fence`");
+        assert_says(stream.fence().unwrap().duration_since(&start), "from the stream's `timed_fence`");
     });
 }
 

@@ -104,7 +104,7 @@ fn what_cannot_be_cooperative_is_refused() {
         let mut launch = |stream: &mut Stream, grid| {
             unsafe { stream.launch(&rotate, grid, (&mut values, 64, 1)) }.map(drop)
         };
-        assert_says(launch(&mut stream, Grid::groups(1, 64).unwrap()), "`Grid::cooperative`");
+        assert_says(launch(&mut stream, Grid::groups(1, 64).unwrap()), "give it a cooperative launch");
         let mut narrow = gpu.stream_with(&QueueOptions::default().compute_units(0..4)).unwrap();
         assert_says(launch(&mut narrow, groups(1)), "every compute unit");
         assert_says(Graph::new().push(&rotate, groups(1), rotate.args()), "not in a graph");
