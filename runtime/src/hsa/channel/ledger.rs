@@ -33,7 +33,7 @@ impl Stretch {
 #[derive(Clone, Copy)]
 struct Entry {
     stretch: Stretch,
-    /// The address of its signal, or 0 while something else may still be reading that.
+    /// The address of its signal.
     signal: u64,
 }
 
@@ -128,7 +128,7 @@ impl Ledger {
     /// Whether something else may still be reading the open submission's signal.
     #[inline(always)]
     pub fn is_signal_held(&self) -> bool {
-        self.entries[self.open_index()].signal == 0
+        !self.held.is_empty() && self.signals[self.open_index()].is_none()
     }
 
     pub fn stretch(&self, sequence: u64) -> Stretch {
@@ -153,7 +153,6 @@ impl Ledger {
 
     pub fn hold_signal(&mut self, sequence: u64) -> Arc<SignalSlot> {
         let index = sequence as usize % DEPTH;
-        self.entries[index].signal = 0;
         let share = || Arc::new(self.signals[index].take().expect("a signal is in one of the two"));
         Arc::clone(self.held.entry(index).or_insert_with(share))
     }
@@ -173,10 +172,7 @@ impl Ledger {
     /// Sets the open submission's signal to 1 and counts it as issued. It gives the signal, and the fence before it.
     #[inline(always)]
     pub fn issue(&mut self, progress: &Progress) -> (u64, Scope) {
-        let signal = match self.entries[self.open_index()].signal {
-            0 => self.table.address(self.open),
-            own => own,
-        };
+        let signal = self.entries[self.open_index()].signal;
         self.pool.note_set(signal);
         #[allow(unsafe_code)]
         // SAFETY: the entries and the table only ever hold addresses from this pool.
