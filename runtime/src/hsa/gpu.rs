@@ -94,6 +94,7 @@ impl OpenGpu {
             signals: Arc::clone(&core.signals),
             silent_signals: Arc::clone(&core.silent_signals),
             tables: (0..vm.queue_limit()).map(|_| OnceLock::new()).collect(),
+            needs_hostcall_buffers: false.into(),
         };
         let has_sdma = !avoids_copy_engines && kfd_sys::sdma::Traits::of(vm.gpu.gfx).is_usable;
         let (station, on_loss) = (Station::new(&core.scheduler, materials, has_sdma), Arc::default());

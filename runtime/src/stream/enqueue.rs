@@ -9,7 +9,7 @@ use super::order::Order;
 use super::uses::Uses;
 use crate::base::{LaunchError, Result};
 use crate::hsa::channel::{Footprint, LaunchForm, MAX_KERNARGS, Work, in_order};
-use crate::hsa::queue::check_wave_scratch;
+use crate::hsa::queue::{QueueAddresses, check_wave_scratch};
 
 /// Where a launch stands among others.
 #[derive(Clone, Copy)]
@@ -108,7 +108,7 @@ impl Order {
             grouping.position,
             #[inline(always)]
             |mut launcher, fences, progress| {
-                let queue = launcher.descriptor();
+                let queue = launcher.queue_addresses();
                 let (address, segment) = launcher.take_kernargs(footprint.kernargs);
                 launch.write_kernargs(segment, queue);
                 if is_followed && let Some(bounds) = kernel.bounds(arguments) {
@@ -149,10 +149,10 @@ impl Order {
             packet: in_order(launch.packet(0), acquire),
             size,
             alignment: launch.layout.alignment(),
-            queue_field: kernel.queue_field(),
+            queue_fields: kernel.queue_fields(),
             bounds: is_followed.then(|| kernel.bounds(arguments).map(Box::new)).flatten(),
         };
-        let write_kernargs = |segment: &mut [u8]| launch.write_kernargs(segment, 0);
+        let write_kernargs = |segment: &mut [u8]| launch.write_kernargs(segment, QueueAddresses::default());
         let may_post = kernel.is_plain()
             && self.is_direct
             && !grid.is_cooperative

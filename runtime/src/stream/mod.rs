@@ -333,7 +333,7 @@ impl Stream {
         Batch::new(self)
     }
 
-    /// Queues every step of a graph, behind one doorbell.
+    /// Queues every step of a graph. They share one doorbell, unless the stream is profiled or a kernel may print.
     ///
     /// # Safety
     /// As for [`launch_dyn`](Self::launch_dyn), for each launch. No host view of a pinned buffer that the graph

@@ -261,7 +261,7 @@ fn run(list: &str, are_linked: bool, seed: u64) {
         let (gpus, are_linked) = (gpus.to_vec(), are_linked && (machine.is_some() || gpus.len() == 1));
         let mut first = random(THREADS);
         if seed % 2 == 1 {
-            // On a GPU that has a kernel that could print, launches take another path after each loss.
+            // On a GPU that has a kernel that could print, every queue comes and goes with a hostcall buffer.
             gpus[0].load(include_bytes!("../kernels/printing.bundle")).unwrap().kernel("greet").unwrap();
         }
         let world = World {

@@ -66,6 +66,10 @@ fn printf_works_after_waves_have_been_ended_in_the_middle_of_it() {
             assert!(printing.wait_timeout(MOMENT).is_err());
             printing.cancel_stream().unwrap();
         };
+        // The GPU is never idle, so there is no moment at which every packet is known to be unused.
+        let (gate, mut held) = (Gate::new(gpu), gpu.pinned(1).unwrap());
+        let endless = gate.stall(&mut gpu.stream().unwrap(), &mut held);
+
         // Together they hold far more packets than the GPU has waves.
         (0..20).for_each(|_| cancel_in_the_middle());
         assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
@@ -76,15 +80,102 @@ fn printf_works_after_waves_have_been_ended_in_the_middle_of_it() {
             assert!(output.take().contains("assertion"));
         }
         assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
-
-        // While another kernel runs, nobody can tell its packets from the lost ones.
-        let (gate, mut held) = (Gate::new(gpu), gpu.pinned(1).unwrap());
-        let other = gate.stall(&mut survivor, &mut held);
-        cancel_in_the_middle();
         gate.open();
-        other.wait().unwrap();
-        assert_greets(&mut survivor, &greet, &Captured::from(gpu), 8);
+        endless.wait().unwrap();
     });
+}
+
+#[test]
+fn a_launch_prints_by_whatever_way_it_reaches_a_queue() {
+    const STREAMS: usize = 25;
+    on_any_gpu("gfx1152", |gpu, _| {
+        let (output, module) = (Captured::from(gpu), gpu.load(HOSTCALL).unwrap());
+        let print_on_many_streams = || {
+            // Some queues are made before the kernel is found, some after, and some meanwhile.
+            let mut streams: Vec<_> = (0..STREAMS).map(|_| gpu.stream().unwrap()).collect();
+            let _buffers: Vec<_> = streams[..2].iter_mut().map(|each| each.zeros::<u8>(1).unwrap()).collect();
+            let greet = module.kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+            let mut graph = Graph::new();
+            graph.push(&greet, one(), greet.bind((1, 0.0))).unwrap();
+            for stream in &mut streams {
+                unsafe { stream.launch(&greet, one(), (2, 0.0)) }.unwrap();
+                unsafe { stream.batch().launch(&greet, one(), (3, 0.0)) }.unwrap();
+                unsafe { stream.replay(&mut graph) }.unwrap();
+            }
+            unsafe { streams[0].launch(&greet, one().cooperative(), (4, 0.0)) }.unwrap();
+            streams.iter_mut().for_each(|each| each.fence().unwrap().wait_timeout(PATIENCE).unwrap());
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(print_on_many_streams)));
+        let printed = output.take();
+        let counts = [1, 2, 3, 4].map(|way| printed.matches(&format!("packet: {way} 0.000\n")).count());
+        assert_eq!(counts, [4 * STREAMS, 4 * STREAMS, 4 * STREAMS, 4]);
+    });
+}
+
+#[test]
+fn a_graph_that_prints_runs_whole_or_not_at_all_and_names_the_step_that_fails() {
+    on_expendable_gpu("gfx1100", |gpu, _| {
+        let (output, module, mut stream) =
+            (Captured::from(gpu), gpu.load(HOSTCALL).unwrap(), gpu.stream().unwrap());
+        let greet = module.kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+        let check = module.kernel("check").unwrap().typed::<(i32,)>().unwrap();
+        let (mut graph, mut filled) = (Graph::new(), stream.zeros::<u32>(4).unwrap());
+        graph.push(&greet, one(), greet.bind((1, 0.0))).unwrap();
+        graph.push_fill(&mut filled, 7).unwrap();
+        graph.push(&check, one(), check.bind((1,))).unwrap();
+        let last = graph.push(&check, one(), check.bind((1,))).unwrap();
+
+        graph.args_mut(last).unwrap().clear();
+        assert_says(unsafe { stream.replay(&mut graph) }, "argument 0");
+        assert_eq!((stream.download(&filled).unwrap(), output.take()), (vec![0; 4], String::new()));
+
+        graph.args_mut(last).unwrap().value(0, 0i32).unwrap();
+        assert_eq!(fault(unsafe { stream.replay(&mut graph) }.unwrap().wait()).launch, Some(3));
+        assert!(output.take().ends_with("packet: 1 0.000\nDevice-side assertion `condition' failed.\n"));
+    });
+}
+
+#[test]
+fn an_hsa_queue_gets_a_hostcall_buffer_when_it_needs_one_and_takes_it_along() {
+    on_gpu("gfx1100", |gpu, machine| {
+        let (output, pinned) = (Captured::from(gpu), || machine.counters().host_bytes);
+        let (queue, mut kernargs) = (gpu.queue(64).unwrap(), gpu.host_memory(4096).unwrap());
+        let greet = gpu.load(HOSTCALL).unwrap().kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+        let before = pinned();
+        let packet = queue.prepare(&greet, one(), &greet.bind((5, 0.5)), &mut kernargs, 0).unwrap();
+        // The device library has 4 KiB for each wave, and a gfx1100 holds 32 on each of its 96 compute units.
+        let buffer_bytes = 96 * 32 * 4096;
+        assert!(pinned() >= before + buffer_bytes);
+        unsafe { queue.submit(packet, None) }.unwrap();
+        queue.synchronize().unwrap();
+        assert!(output.take().ends_with("packet: 5 0.500\n"));
+        drop(queue);
+        eventually("every buffer has gone", || gpu.trim().is_ok() && pinned() < buffer_bytes);
+    });
+}
+
+#[test]
+fn finding_a_kernel_that_prints_can_be_tried_again_wherever_it_fails() {
+    let mut refusals = 0;
+    for passing in 0.. {
+        let mut was_reached = false;
+        on_gpu("gfx1152", |gpu, machine| {
+            let (output, module) = (Captured::from(gpu), gpu.load(HOSTCALL).unwrap());
+            let (gate, mut streams) = (Gate::new(gpu), [0; 3].map(|_| gpu.stream().unwrap()));
+            let mut held = [0; 3].map(|_| gpu.pinned(1).unwrap());
+            streams.iter_mut().zip(&mut held).for_each(|(stream, held)| _ = gate.stall(stream, held));
+            machine.fail_own_call(passing, kfd_sys::Errno::EIO);
+            refusals += usize::from(module.kernel("greet").is_err());
+            was_reached = !machine.cancel_failure();
+            gate.open();
+            let greet = module.kernel("greet").unwrap().typed::<(i32, f64)>().unwrap();
+            streams.iter_mut().for_each(|stream| assert_greets(stream, &greet, &output, 1));
+        });
+        if !was_reached {
+            break;
+        }
+    }
+    assert!(refusals >= 3, "each of the three queues needs memory from the driver");
 }
 
 #[test]

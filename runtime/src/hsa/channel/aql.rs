@@ -30,8 +30,6 @@ const SIGNAL_BYTES: u64 = size_of::<amd_signal_t>() as u64;
 pub(super) struct AqlWriter {
     // Before the kernargs, so that it stops before they are freed.
     pub(super) queue: AqlQueue,
-    /// The address of the queue's `amd_queue_t`.
-    pub descriptor: u64,
     kernargs: Allocation,
     alarm: amd_signal_t,
     alarms_made: u64,
@@ -97,11 +95,10 @@ impl AqlWriter {
         builtin: Builtin,
     ) -> Result<Self> {
         // As with HIP, every queue stamps the signals that it completes, so that any fence can be timed.
-        let setup = QueueSetup { profiling: true, ..setup.clone() };
+        let setup = QueueSetup { profiling: true, is_pooled: true, ..setup.clone() };
         let queue = AqlQueue::new(vm, list, RING_PACKETS as u32, &setup)?;
         let bytes = KERNARG_BYTES + ALARM_SIGNALS * SIGNAL_BYTES;
         Ok(Self {
-            descriptor: queue.descriptor(),
             kernargs: Allocation::internal(vm, Kind::Host, bytes, "a queue's kernel arguments")?,
             alarm: amd_signal_t { value: 1, ..list.monitor.events.service.signal() },
             alarms_made: 0,
@@ -225,12 +222,12 @@ impl AqlWriter {
 
     pub(super) fn write(&mut self, work: &Work) {
         self.move_to_segment(work.kernarg_room(), work.kernarg_alignment);
-        let (first, descriptor) = (self.next.packets, self.descriptor);
+        let (first, queue) = (self.next.packets, self.queue.owned.shared.addresses());
         let (base, kernargs) = self.take_kernargs(work.kernargs.len());
         kernargs.copy_from_slice(&work.kernargs);
         for command in &work.commands {
-            if let Command::Launch { offset, queue_field: Some(field), .. } = command {
-                kernargs[offset + field..][..8].copy_from_slice(&descriptor.to_le_bytes());
+            if let Command::Launch { offset, queue_fields, .. } = *command {
+                queue_fields.fill(&mut kernargs[offset..], queue);
             }
         }
         for (offset, bounds) in &work.bounds {

@@ -5,6 +5,7 @@ use kfd_sys::aql::{RawPacket, Scope};
 use super::aql::{AqlWriter, acquiring, in_order};
 use super::ledger::Ledger;
 use super::{Channel, Footprint, Progress, Writer};
+use crate::hsa::queue::QueueAddresses;
 
 /// How many submissions ahead the ring's slot and the signal are fetched. The GPU wrote both last, so they are in no
 /// cache of the CPU, and memory takes longer to answer than several launches take.
@@ -94,10 +95,9 @@ impl Launcher<'_> {
         self
     }
 
-    /// The address of the queue's `amd_queue_t`.
     #[inline(always)]
-    pub fn descriptor(&self) -> u64 {
-        self.writer.descriptor
+    pub fn queue_addresses(&self) -> QueueAddresses {
+        self.writer.queue.owned.shared.addresses()
     }
 
     /// The address and bytes of the segment that was asked for.

@@ -11,7 +11,8 @@ mod progress;
 mod sdma;
 mod work;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use self::aql::AqlWriter;
 pub(crate) use self::aql::in_order;
@@ -20,7 +21,9 @@ pub(crate) use self::launcher::{Fences, Launcher};
 use self::ledger::{Ledger, SignalTable};
 pub(crate) use self::progress::Progress;
 use self::sdma::SdmaWriter;
-pub(crate) use self::work::{Bounds, Command, KERNARG_ALIGNMENT, LaunchForm, MAX_KERNARGS, MAX_STEPS, Work};
+pub(crate) use self::work::{
+    Bounds, Command, KERNARG_ALIGNMENT, LaunchForm, MAX_KERNARGS, MAX_STEPS, QueueFields, Work,
+};
 use super::builtin::Builtin;
 use super::queue::{HardwareQueue, QueueList, QueueSetup};
 use super::signal::{SignalPool, SignalSlot};
@@ -82,6 +85,23 @@ pub(crate) struct Materials {
     pub silent_signals: Arc<SignalPool>,
     /// A table for each place that a channel can have.
     pub tables: Box<[OnceLock<Arc<SignalTable>>]>,
+    /// Whether the GPU has a kernel that may call the host.
+    pub needs_hostcall_buffers: AtomicBool,
+}
+
+impl Materials {
+    /// Gives each channel a hostcall buffer, now and from now on. Which of them will run a launch is not known while
+    /// its caller can still be refused. It is called until it succeeds, by one thread at a time.
+    pub fn provide_hostcall_buffers(&self) -> Result<()> {
+        // A channel that is being made either is in the list of queues already, or will see this.
+        self.needs_hostcall_buffers.store(true, Ordering::Relaxed);
+        let channels = self.queues.watch(|queue| queue.is_pooled() && Arc::ptr_eq(&queue.vm, &self.vm));
+        let provided = channels
+            .iter()
+            .filter_map(Weak::upgrade)
+            .try_for_each(|queue| queue.provide_hostcall_buffer(&self.signals));
+        provided.inspect_err(|_| self.needs_hostcall_buffers.store(false, Ordering::Relaxed))
+    }
 }
 
 #[expect(clippy::large_enum_variant, reason = "a launch should not pay for another pointer to follow")]
@@ -108,7 +128,11 @@ impl Channel {
             ChannelKind::Aql(setup) => Writer::Aql(AqlWriter::new(vm, queues, setup, *builtin)?),
             ChannelKind::Sdma => Writer::Sdma(SdmaWriter::new(vm, queues)?),
         };
-        Ok(Box::new(Self { writer, kind, place, wave_scratch: 0, ledger }))
+        let channel = Box::new(Self { writer, kind, place, wave_scratch: 0, ledger });
+        if materials.needs_hostcall_buffers.load(Ordering::Relaxed) {
+            channel.queue().provide_hostcall_buffer(&materials.signals)?;
+        }
+        Ok(channel)
     }
 
     pub fn queue(&self) -> &Arc<HardwareQueue> {

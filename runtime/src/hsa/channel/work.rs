@@ -6,6 +6,7 @@ use kfd_sys::tool::{Argument, Notice, Port};
 
 use super::in_order;
 use crate::hsa::builtin::Builtin;
+use crate::hsa::queue::QueueAddresses;
 use crate::hsa::signal::SignalPool;
 
 /// The most steps of a submission. It is half an AQL ring, so that the GPU can work on one half while the other is
@@ -20,11 +21,11 @@ pub(crate) const MAX_KERNARGS: usize = 256 << 10;
 pub(crate) enum Command {
     /// A whole packet, whose kernargs lie in the sender's own memory.
     Dispatch(RawPacket),
-    /// A packet whose kernargs lie at `offset` of the work's. At `queue_field` of those goes the queue's address.
+    /// A packet whose kernargs lie at `offset` of the work's.
     Launch {
         packet: RawPacket,
         offset: usize,
-        queue_field: Option<usize>,
+        queue_fields: QueueFields,
     },
     Copy(Rows),
     /// The bytes are whole aligned words.
@@ -76,14 +77,34 @@ impl Bounds {
     }
 }
 
+/// The offsets in a launch's kernargs at which it wants each of its queue's addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct QueueFields {
+    pub descriptor: Option<u32>,
+    pub hostcall_buffer: Option<u32>,
+}
+
+impl QueueFields {
+    pub const NONE: Self = Self { descriptor: None, hostcall_buffer: None };
+
+    pub(super) fn fill(self, segment: &mut [u8], queue: QueueAddresses) {
+        for (field, address) in
+            [(self.descriptor, queue.descriptor), (self.hostcall_buffer, queue.hostcall_buffer)]
+        {
+            if let Some(field) = field {
+                segment[field as usize..][..8].copy_from_slice(&address.to_le_bytes());
+            }
+        }
+    }
+}
+
 /// A launch, but for the bytes of its kernargs.
 pub(crate) struct LaunchForm {
     /// It has its header, and lacks the address of its kernargs.
     pub packet: RawPacket,
     pub size: usize,
     pub alignment: usize,
-    /// Where in the kernargs the queue's address goes.
-    pub queue_field: Option<usize>,
+    pub queue_fields: QueueFields,
     pub bounds: Option<Box<Bounds>>,
 }
 
@@ -131,12 +152,12 @@ impl Work {
 
     /// Adds a launch, and returns the offset of its kernargs.
     pub fn push_launch(&mut self, form: LaunchForm, write_kernargs: impl FnOnce(&mut [u8])) -> usize {
-        let LaunchForm { packet, size, alignment, queue_field, bounds } = form;
+        let LaunchForm { packet, size, alignment, queue_fields, bounds } = form;
         let offset = self.add_kernargs(size, alignment);
         write_kernargs(&mut self.kernargs[offset..]);
         // Most work has one command, and a vector would start with room for four.
         self.commands.reserve_exact(usize::from(self.commands.capacity() == 0));
-        self.push(Command::Launch { packet, offset, queue_field });
+        self.push(Command::Launch { packet, offset, queue_fields });
         self.bounds.extend(bounds.map(|bounds| (offset, *bounds)));
         offset
     }
@@ -218,7 +239,11 @@ impl Work {
             kernel_object: builtin.open_barrier.expect("it is built for every GPU that has that barrier"),
             ..Default::default()
         });
-        self.push(Command::Launch { packet: in_order(packet, Scope::Agent), offset, queue_field: None });
+        self.push(Command::Launch {
+            packet: in_order(packet, Scope::Agent),
+            offset,
+            queue_fields: QueueFields::NONE,
+        });
         self.commands.rotate_right(1);
     }
 }

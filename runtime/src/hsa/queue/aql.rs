@@ -1,7 +1,7 @@
 //! An AQL queue: its descriptor, its buffers and its stalls.
 
 use std::mem::offset_of;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kfd_sys::aql::*;
 use kfd_sys::firmware::*;
@@ -13,11 +13,11 @@ use kfd_sys::{Errno, PAGE_SIZE};
 use super::hardware::Blueprint;
 use super::ring::Ring;
 use super::scratch::QueueScratch;
-use super::{Doorbell, HardwareQueue, OwnedQueue, QueueList, QueueSetup};
+use super::{Doorbell, HardwareQueue, HostcallBuffer, OwnedQueue, QueueList, QueueSetup};
 use crate::base::sync::{AtomicU64, Ordering};
 use crate::base::{Error, FaultKind, LaunchError, Result};
 use crate::driver::{Allocation, Effort, Kind, Vm};
-use crate::hsa::signal::SignalSlot;
+use crate::hsa::signal::{SignalPool, SignalSlot};
 
 // The control page starts with the `amd_queue_t`. The rest lies past the largest descriptor that any
 // firmware knows.
@@ -32,10 +32,21 @@ pub(super) struct AqlParts {
     end_of_pipe: Option<Allocation>,
     save_area: Allocation,
     scratch: QueueScratch,
+    hostcall: OnceLock<HostcallBuffer>,
     /// The firmware sets the first when the queue stalls, and the driver the second when it reports an exception.
     inactive: Arc<SignalSlot>,
     errors: Arc<SignalSlot>,
     has_exceptions: bool,
+    is_pooled: bool,
+}
+
+/// The hidden arguments of a launch that depend on its queue.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueAddresses {
+    /// That of the `amd_queue_t`.
+    pub descriptor: u64,
+    /// It is 0 while the queue has none.
+    pub hostcall_buffer: u64,
 }
 
 /// An AQL queue, ready for packets.
@@ -149,7 +160,17 @@ fn plan(
         ..Default::default()
     };
     let (scratch, has_exceptions) = (QueueScratch::new(setup.is_cooperative), list.has_exceptions);
-    let aql = Some(AqlParts { end_of_pipe, save_area, scratch, inactive, errors, has_exceptions });
+    let (hostcall, is_pooled) = (OnceLock::new(), setup.is_pooled);
+    let aql = Some(AqlParts {
+        end_of_pipe,
+        save_area,
+        scratch,
+        hostcall,
+        inactive,
+        errors,
+        has_exceptions,
+        is_pooled,
+    });
     Ok(Blueprint { arguments, ring, control, aql })
 }
 
@@ -185,6 +206,7 @@ impl AqlParts {
         self.end_of_pipe.iter().for_each(Allocation::leak);
         self.save_area.leak();
         self.scratch.leak();
+        self.hostcall.get().into_iter().for_each(HostcallBuffer::leak);
         std::mem::forget([Arc::clone(&self.inactive), Arc::clone(&self.errors)]);
     }
 
@@ -210,6 +232,30 @@ impl HardwareQueue {
     /// The bytes for each wave that it has or has set aside.
     pub fn wave_scratch(&self) -> u64 {
         self.aql.as_ref().map_or(0, |aql| aql.scratch.wave_bytes())
+    }
+
+    #[inline]
+    pub fn hostcall_buffer(&self) -> Option<&HostcallBuffer> {
+        self.aql.as_ref()?.hostcall.get()
+    }
+
+    /// Gives it a hostcall buffer unless it has one. The buffer's doorbell is a signal from `signals`.
+    pub fn provide_hostcall_buffer(&self, signals: &Arc<SignalPool>) -> Result<()> {
+        if let Some(aql) = self.aql.as_ref().filter(|aql| aql.hostcall.get().is_none()) {
+            _ = aql.hostcall.set(HostcallBuffer::new(&self.vm, signals)?);
+        }
+        Ok(())
+    }
+
+    /// Whether it may run the kernels of any timeline.
+    pub fn is_pooled(&self) -> bool {
+        self.aql.as_ref().is_some_and(|aql| aql.is_pooled)
+    }
+
+    #[inline]
+    pub fn addresses(&self) -> QueueAddresses {
+        let hostcall_buffer = self.hostcall_buffer().map_or(0, HostcallBuffer::address);
+        QueueAddresses { descriptor: self.control.address(), hostcall_buffer }
     }
 
     fn word(&self, offset: u64) -> u64 {

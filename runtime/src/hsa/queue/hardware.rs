@@ -1,7 +1,7 @@
 //! Queues as the driver knows them.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use kfd_sys::ioctl::*;
 use kfd_sys::{CallError, Errno};
@@ -142,6 +142,11 @@ impl QueueList {
             .filter(|queue| queue.health.0.get().is_none() && is_wanted(queue))
             .cloned()
             .collect()
+    }
+
+    /// The queues of which `is_wanted` holds, whether they run or not. The result keeps none of their memory.
+    pub fn watch(&self, is_wanted: impl Fn(&HardwareQueue) -> bool) -> Vec<Weak<HardwareQueue>> {
+        self.queues.lock().iter().filter(|queue| is_wanted(queue)).map(Arc::downgrade).collect()
     }
 
     pub fn count_on(&self, vm: &Arc<Vm>) -> usize {

@@ -44,6 +44,8 @@ pub(crate) struct QueueSetup {
     pub mask: Option<Vec<u32>>,
     /// Whether it has the GPU's global wave sync, and scratch for every wave. A process has one such queue on a GPU.
     pub is_cooperative: bool,
+    /// Whether timelines borrow it. Otherwise a user owns it.
+    pub is_pooled: bool,
 }
 
 impl QueueSetup {
@@ -83,6 +85,7 @@ impl QueueOptions {
             profiling: self.profiling,
             mask: self.mask(gpu)?,
             is_cooperative: false,
+            is_pooled: false,
         })
     }
 

@@ -153,8 +153,7 @@ impl Agenda {
 
     /// Lets the producer write into the channel, if nothing speaks against that.
     pub fn lend(&mut self) {
-        let is_clear =
-            !self.holds_work() && !self.timeline.has_failed() && !self.timeline.station.recovery.is_due();
+        let is_clear = !self.holds_work() && !self.timeline.has_failed();
         let loan = self.loan.as_mut().filter(|loan| is_clear && loan.allowance.is_none());
         if let Some(channel) = loan.and_then(|loan| loan.channel.take()) {
             self.timeline.channel.put(channel);

@@ -22,12 +22,6 @@ impl Schedule {
     pub(super) fn abort(&mut self, agenda: &mut Agenda, reason: Error) {
         let timeline = Arc::clone(&agenda.timeline);
         let has_stopped = agenda.channel().is_none_or(|channel| channel.queue().destroy());
-        // This comes before anybody can learn of the loss and launch again.
-        if !has_stopped || timeline.vm().is_lost() {
-            self.give_up_recovery(&timeline.station);
-        } else if agenda.loan.is_some() {
-            self.note_ended_waves(&timeline.station);
-        }
         // On a lost GPU a kernel may have completed although it faulted, so only what was seen before counts.
         let completed =
             if timeline.vm().check().is_ok() { timeline.catch_up() } else { timeline.progress.completed() };

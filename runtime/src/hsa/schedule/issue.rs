@@ -196,9 +196,6 @@ impl Schedule {
     ) -> u64 {
         let (timeline, Submission { work, dependencies, take_times, .. }) =
             (Arc::clone(&agenda.timeline), submission);
-        if timeline.station.recovery.is_due() && agenda.runs_no_kernel() {
-            self.recover_if_idle(&timeline.station);
-        }
         let mut loan = agenda.loan.take().expect("the way was cleared");
         let (sequence, mut signals) = (loan.recall(&timeline).open(), Vec::new());
         let mut guard_address = None;

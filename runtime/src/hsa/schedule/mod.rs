@@ -15,7 +15,6 @@ mod issue;
 mod line;
 mod pool;
 mod producer;
-mod recovery;
 mod station;
 mod submission;
 mod timeline;

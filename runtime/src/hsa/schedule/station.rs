@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use super::Scheduler;
 use super::inbox::Inbox;
 use super::pool::Pool;
-use super::recovery::Recovery;
 use crate::base::{Error, Result, invalid};
 use crate::hsa::channel::Materials;
 
@@ -18,7 +17,6 @@ pub(crate) struct Station {
     /// Its pool's position in the schedule.
     pub(super) index: usize,
     pub(super) inbox: Inbox,
-    pub(super) recovery: Recovery,
     pub(super) own_queues: AtomicUsize,
     /// Whether one of those is the GPU's cooperative queue.
     owns_cooperative_queue: AtomicBool,
@@ -28,14 +26,13 @@ impl Station {
     pub fn new(scheduler: &Arc<Scheduler>, materials: Materials, has_sdma: bool) -> Arc<Self> {
         let mut schedule = scheduler.lock();
         let (scheduler, index) = (Arc::clone(scheduler), schedule.pools.len());
-        let (inbox, recovery, own_queues, owns_cooperative_queue) = Default::default();
+        let (inbox, own_queues, owns_cooperative_queue) = Default::default();
         let station = Arc::new(Self {
             materials,
             scheduler,
             has_sdma,
             index,
             inbox,
-            recovery,
             own_queues,
             owns_cooperative_queue,
         });

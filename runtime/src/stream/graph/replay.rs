@@ -8,7 +8,10 @@ use kfd_sys::aql::{RawPacket, Scope};
 
 use super::{Graph, Launch, Step};
 use crate::base::Result;
-use crate::hsa::channel::{Blit, Command, Footprint, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, Work, in_order};
+use crate::hsa::channel::{
+    Blit, Command, Footprint, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, QueueFields, Work, in_order,
+};
+use crate::hsa::queue::QueueAddresses;
 use crate::hsa::schedule::Submission;
 use crate::stream::DeviceContext;
 use crate::stream::Grouping;
@@ -104,7 +107,7 @@ impl Built {
                 }
                 Step::Launch(Launch { kernel, grid, args, .. }) => {
                     let launch = kernel.check(&context.vm, grid, args)?;
-                    launch.write_kernargs(&mut segment[..launch.layout.size()], 0);
+                    launch.write_kernargs(&mut segment[..launch.layout.size()], QueueAddresses::default());
                     if driver.is_followed()
                         && let Some(bounds) = kernel.bounds(args)
                     {
@@ -188,9 +191,10 @@ impl Order {
             captured.add_all(graph);
             return Ok(());
         }
-        // A time stamp takes a signal for each launch, printf a fresh buffer, and a queue's address is known only then.
-        let needs_own_kernargs =
-            |Launch { kernel, .. }: &Launch| kernel.prints_to_buffer() || kernel.queue_field().is_some();
+        // A time stamp takes a signal for each launch, printf a fresh buffer, and a queue's addresses are known only then.
+        let needs_own_kernargs = |Launch { kernel, .. }: &Launch| {
+            kernel.prints_to_buffer() || kernel.queue_fields() != QueueFields::NONE
+        };
         let mut launches = graph.steps.iter().filter_map(Step::launch);
         if self.profiler.is_some() || graph.built.is_none() && launches.any(needs_own_kernargs) {
             return self.replay_step_by_step(graph);
@@ -221,7 +225,14 @@ impl Order {
         Ok(())
     }
 
+    /// Each step is a submission of its own, since an open batch would make other threads' uses of its buffers fail.
     fn replay_step_by_step(&mut self, graph: &Graph) -> Result<()> {
+        // A change that is refused must not leave part of the graph running.
+        for Launch { kernel, grid, args, .. } in
+            graph.changed.iter().filter_map(|&index| graph.steps[index].launch())
+        {
+            kernel.check(&self.context.vm, grid, args)?;
+        }
         graph.steps.iter().enumerate().try_for_each(|(position, step)| match step {
             Step::Launch(Launch { kernel, grid, args, .. }) => {
                 self.launch(kernel, grid, args, Grouping::at(position, true))

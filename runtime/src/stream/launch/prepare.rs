@@ -10,6 +10,7 @@ use kfd_sys::topology::Gpu;
 use super::{Args, Grid, Payload, Value};
 use crate::base::{Error, LaunchError, Result, invalid};
 use crate::driver::Vm;
+use crate::hsa::queue::QueueAddresses;
 use crate::hsa::{Packet, Queue, RawMemory};
 use crate::stream::buffer::{Access, Region};
 use crate::stream::module::Kernel;
@@ -147,7 +148,7 @@ fn write_hidden(
     grid: &Grid,
     constants: &HiddenArguments,
     dynamic_lds_size: u32,
-    queue: u64,
+    queue: QueueAddresses,
 ) {
     let hidden = || HiddenArguments {
         block_count: grid.whole_groups,
@@ -156,16 +157,18 @@ fn write_hidden(
         global_offset: grid.offset.map(u64::from),
         dimensions: grid.dimensions,
         dynamic_lds_size,
-        queue,
+        queue: queue.descriptor,
+        // A GPU that cannot call the host has a constant address that faults, and its queues have no buffer.
+        hostcall_buffer: queue.hostcall_buffer | constants.hostcall_buffer,
         ..*constants
     };
     layout.fill_with(segment, hidden);
 }
 
 impl<A: Payload> Checked<'_, A> {
-    /// Writes the whole kernarg segment, for the queue whose descriptor has this address.
+    /// Writes the whole kernarg segment, for the queue with these addresses.
     #[inline(always)]
-    pub fn write_kernargs(&self, segment: &mut [u8], queue: u64) {
+    pub fn write_kernargs(&self, segment: &mut [u8], queue: QueueAddresses) {
         let (grid, parameters, constants) =
             (self.grid, self.layout.parameters(), self.kernel.constant_hidden());
         write_hidden(segment, self.layout, grid, constants, self.lds - self.static_lds, queue);
@@ -266,10 +269,10 @@ impl Queue {
             ));
         };
         queue.reserve_scratch(launch.wave_scratch).map_err(|problem| kernel.refuse(problem))?;
-        if kernel.constant_hidden().hostcall_buffer != 0 {
-            kernel.code().peek().context.station.give_up_recovery();
+        if kernel.queue_fields().hostcall_buffer.is_some() {
+            queue.provide_hostcall_buffer(&kernel.code().peek().context.core.signals)?;
         }
-        launch.write_kernargs(segment, self.descriptor());
+        launch.write_kernargs(segment, queue.addresses());
         Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, launch.packet(address)))
     }
 }

@@ -8,10 +8,10 @@ use aqlrt_loader::{Declaration, HiddenArguments, Parameter};
 use super::Module;
 use crate::base::Result;
 use crate::driver::{Vm, display_name};
-use crate::hsa::channel::MAX_KERNARGS;
+use crate::hsa::channel::{MAX_KERNARGS, QueueFields};
 use crate::hsa::schedule::OpenOutput;
 use crate::stream::buffer::{Lease, OwnedRegion};
-use crate::stream::services::{self, Printer, hidden_offset};
+use crate::stream::services::{self, Printer};
 
 /// A kernel that can be launched on the device that loaded it. It keeps its module loaded.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ struct Launchable {
     /// The hidden arguments that are the same in every launch.
     hidden: HiddenArguments,
     printf: Option<Arc<Printer>>,
-    queue_field: Option<usize>,
+    queue_fields: QueueFields,
     is_plain: bool,
     waits_for_grid: bool,
     declarations: OnceLock<Vec<Declaration>>,
@@ -44,7 +44,7 @@ impl Kernel {
         Ok(Self(Arc::new(Launchable {
             waits_for_grid,
             is_plain: printf.is_none() && !waits_for_grid && info.kernarg().size() <= MAX_KERNARGS,
-            queue_field: hidden_offset(info, "hidden_queue_ptr"),
+            queue_fields: services::queue_fields(vm, info),
             info: info.clone(),
             vm: Arc::clone(vm),
             object: loaded.base + info.descriptor_offset(),
@@ -135,9 +135,8 @@ impl Kernel {
         self.0.waits_for_grid
     }
 
-    /// Where its kernargs have the address of their queue, if they do.
-    pub(crate) fn queue_field(&self) -> Option<usize> {
-        self.0.queue_field
+    pub(crate) fn queue_fields(&self) -> QueueFields {
+        self.0.queue_fields
     }
 
     /// If it prints through a buffer, what gets one launch its own.

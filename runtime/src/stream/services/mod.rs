@@ -6,7 +6,6 @@ mod format;
 mod heap;
 mod hostcall;
 mod messages;
-mod packets;
 mod printf;
 
 use std::sync::{Arc, OnceLock};
@@ -20,8 +19,9 @@ pub(super) use self::printf::Printer;
 use super::{DeviceContext, Trace};
 use crate::base::sync::{Lock, Rank};
 use crate::base::{Error, LaunchError, Result};
-use crate::driver::{Tripwire, display_name};
+use crate::driver::{Tripwire, Vm, display_name};
 use crate::hsa::Clock;
+use crate::hsa::channel::QueueFields;
 use crate::hsa::heap::Loaned;
 
 /// One GPU's. They last as long as the connection, since kernels may run until that ends.
@@ -49,14 +49,26 @@ fn heap_address(context: &DeviceContext) -> Result<u64> {
     }
 }
 
-/// Where a kernel has the hidden argument of this name, if it does.
+/// Where a kernel has room for the hidden pointer of this name, if it does.
 pub(super) fn hidden_offset(kernel: &Kernel, name: &str) -> Option<usize> {
     kernel
         .kernarg()
         .hidden_parameters()
         .iter()
-        .find(|each| each.kind().name() == name)
+        .find(|each| each.kind().name() == name && each.size() >= size_of::<u64>())
         .map(|each| each.offset())
+}
+
+pub(super) fn queue_fields(vm: &Vm, kernel: &Kernel) -> QueueFields {
+    let field = |name| hidden_offset(kernel, name).map(|offset| offset as u32);
+    QueueFields {
+        descriptor: field("hidden_queue_ptr"),
+        hostcall_buffer: field("hidden_hostcall_buffer").filter(|_| can_call_host(vm)),
+    }
+}
+
+fn can_call_host(vm: &Vm) -> bool {
+    vm.host_link.is_none_or(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT == 0)
 }
 
 fn is_wholesale(listed: Listed, version: u32) -> bool {
@@ -98,11 +110,11 @@ pub(super) fn provide(
         completion_action: missing(Listed::COMPLETION_ACTION, "device-side enqueue")?,
         ..Default::default()
     };
-    if vm.host_link.is_some_and(|link| link.flags & HSA_IOLINK_FLAGS_NO_ATOMICS_64_BIT != 0) {
+    if !can_call_host(vm) {
         pointers.hostcall_buffer =
             missing(Listed::HOSTCALL, "hostcall (printf, assert or malloc) without PCIe atomics")?;
     } else if listed.contains(Listed::HOSTCALL) {
-        pointers.hostcall_buffer = Hostcall::address(context)?;
+        Hostcall::offer(context)?;
     }
     if listed.contains(Listed::HEAP) {
         pointers.heap = heap_address(context)?;
