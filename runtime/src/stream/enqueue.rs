@@ -9,7 +9,7 @@ use super::order::Order;
 use super::uses::Uses;
 use crate::base::{LaunchError, Result};
 use crate::hsa::channel::{Footprint, LaunchForm, MAX_KERNARGS, Work, in_order};
-use crate::hsa::queue::{QueueAddresses, check_wave_scratch};
+use crate::hsa::queue::check_wave_scratch;
 
 /// Where a launch stands among others.
 #[derive(Clone, Copy)]
@@ -108,9 +108,9 @@ impl Order {
             grouping.position,
             #[inline(always)]
             |mut launcher, fences, progress| {
-                let queue = launcher.queue_addresses();
-                let (address, segment) = launcher.take_kernargs(footprint.kernargs);
-                launch.write_kernargs(segment, queue);
+                let (address, segment, queue) = launcher.take_kernargs(footprint.kernargs);
+                launch.write_kernargs(segment);
+                kernel.queue_fields().fill(segment, queue);
                 if is_followed && let Some(bounds) = kernel.bounds(arguments) {
                     bounds.publish(kernel.code().peek().context.vm.driver.port(), address, false);
                 }
@@ -152,7 +152,7 @@ impl Order {
             queue_fields: kernel.queue_fields(),
             bounds: is_followed.then(|| kernel.bounds(arguments).map(Box::new)).flatten(),
         };
-        let write_kernargs = |segment: &mut [u8]| launch.write_kernargs(segment, QueueAddresses::default());
+        let write_kernargs = |segment: &mut [u8]| launch.write_kernargs(segment);
         let may_post = kernel.is_plain()
             && self.is_direct
             && !grid.is_cooperative

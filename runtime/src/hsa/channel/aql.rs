@@ -12,7 +12,7 @@ use super::{Blit, Cursor, DEPTH, Footprint, prefetch};
 use crate::base::Result;
 use crate::driver::{Allocation, Kind, Vm};
 use crate::hsa::builtin::Builtin;
-use crate::hsa::queue::{AqlQueue, QueueList, QueueSetup};
+use crate::hsa::queue::{AqlQueue, HardwareQueue, QueueList, QueueSetup};
 
 const RING_PACKETS: u64 = 2 * MAX_STEPS;
 const KERNARG_BYTES: u64 = 4 * MAX_KERNARGS as u64;
@@ -177,14 +177,15 @@ impl AqlWriter {
         self.next.kernargs
     }
 
-    /// The address and bytes of the segment that it is ready for. No unfinished launch uses them.
+    /// The address and bytes of the segment that it is ready for, and their queue. No unfinished launch uses them.
     #[inline(always)]
-    pub fn take_kernargs(&mut self, size: usize) -> (u64, &mut [u8]) {
+    pub fn take_kernargs(&mut self, size: usize) -> (u64, &mut [u8], &HardwareQueue) {
         let offset = self.next.kernargs % KERNARG_BYTES;
         self.next.kernargs += size.next_multiple_of(KERNARG_ALIGNMENT) as u64;
         (
             self.kernargs.address() + offset,
             &mut self.kernargs.bytes_mut()[offset as usize..offset as usize + size],
+            &self.queue.owned.shared,
         )
     }
 
@@ -222,8 +223,8 @@ impl AqlWriter {
 
     pub(super) fn write(&mut self, work: &Work) {
         self.move_to_segment(work.kernarg_room(), work.kernarg_alignment);
-        let (first, queue) = (self.next.packets, self.queue.owned.shared.addresses());
-        let (base, kernargs) = self.take_kernargs(work.kernargs.len());
+        let first = self.next.packets;
+        let (base, kernargs, queue) = self.take_kernargs(work.kernargs.len());
         kernargs.copy_from_slice(&work.kernargs);
         for command in &work.commands {
             if let Command::Launch { offset, queue_fields, .. } = *command {
@@ -245,7 +246,7 @@ impl AqlWriter {
                 }
                 Command::Copy(_) | Command::Fill { .. } => {
                     let blit = Blit::new(&self.builtin, *command);
-                    let (address, segment) = self.take_kernargs(Blit::KERNARG_BYTES);
+                    let (address, segment, _) = self.take_kernargs(Blit::KERNARG_BYTES);
                     let packet = blit.write(address, segment);
                     self.push(&in_order(packet, work.acquire));
                 }

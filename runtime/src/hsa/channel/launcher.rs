@@ -5,7 +5,7 @@ use kfd_sys::aql::{RawPacket, Scope};
 use super::aql::{AqlWriter, acquiring, in_order};
 use super::ledger::Ledger;
 use super::{Channel, Footprint, Progress, Writer};
-use crate::hsa::queue::QueueAddresses;
+use crate::hsa::queue::HardwareQueue;
 
 /// How many submissions ahead the ring's slot and the signal are fetched. The GPU wrote both last, so they are in no
 /// cache of the CPU, and memory takes longer to answer than several launches take.
@@ -95,14 +95,9 @@ impl Launcher<'_> {
         self
     }
 
+    /// The address and bytes of the segment that was asked for, and the queue.
     #[inline(always)]
-    pub fn queue_addresses(&self) -> QueueAddresses {
-        self.writer.queue.owned.shared.addresses()
-    }
-
-    /// The address and bytes of the segment that was asked for.
-    #[inline(always)]
-    pub fn take_kernargs(&mut self, size: usize) -> (u64, &mut [u8]) {
+    pub fn take_kernargs(&mut self, size: usize) -> (u64, &mut [u8], &HardwareQueue) {
         self.writer.take_kernargs(size)
     }
 

@@ -6,7 +6,7 @@ use kfd_sys::tool::{Argument, Notice, Port};
 
 use super::in_order;
 use crate::hsa::builtin::Builtin;
-use crate::hsa::queue::QueueAddresses;
+use crate::hsa::queue::{HardwareQueue, HostcallBuffer};
 use crate::hsa::signal::SignalPool;
 
 /// The most steps of a submission. It is half an AQL ring, so that the GPU can work on one half while the other is
@@ -77,7 +77,7 @@ impl Bounds {
     }
 }
 
-/// The offsets in a launch's kernargs at which it wants each of its queue's addresses.
+/// The offsets in a launch's kernargs at which it wants the address of its queue's `amd_queue_t` and hostcall buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct QueueFields {
     pub descriptor: Option<u32>,
@@ -87,13 +87,15 @@ pub(crate) struct QueueFields {
 impl QueueFields {
     pub const NONE: Self = Self { descriptor: None, hostcall_buffer: None };
 
-    pub(super) fn fill(self, segment: &mut [u8], queue: QueueAddresses) {
-        for (field, address) in
-            [(self.descriptor, queue.descriptor), (self.hostcall_buffer, queue.hostcall_buffer)]
-        {
-            if let Some(field) = field {
-                segment[field as usize..][..8].copy_from_slice(&address.to_le_bytes());
-            }
+    #[inline(always)]
+    pub fn fill(self, segment: &mut [u8], queue: &HardwareQueue) {
+        let mut put =
+            |field: u32, address: u64| segment[field as usize..][..8].copy_from_slice(&address.to_le_bytes());
+        if let Some(field) = self.descriptor {
+            put(field, queue.control.address());
+        }
+        if let Some(field) = self.hostcall_buffer {
+            put(field, queue.hostcall_buffer().map_or(0, HostcallBuffer::address));
         }
     }
 }

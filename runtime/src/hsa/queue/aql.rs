@@ -40,15 +40,6 @@ pub(super) struct AqlParts {
     is_pooled: bool,
 }
 
-/// The hidden arguments of a launch that depend on its queue.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct QueueAddresses {
-    /// That of the `amd_queue_t`.
-    pub descriptor: u64,
-    /// It is 0 while the queue has none.
-    pub hostcall_buffer: u64,
-}
-
 /// An AQL queue, ready for packets.
 pub(crate) struct AqlQueue {
     /// It borrows from `owned`.
@@ -250,12 +241,6 @@ impl HardwareQueue {
     /// Whether it may run the kernels of any timeline.
     pub fn is_pooled(&self) -> bool {
         self.aql.as_ref().is_some_and(|aql| aql.is_pooled)
-    }
-
-    #[inline]
-    pub fn addresses(&self) -> QueueAddresses {
-        let hostcall_buffer = self.hostcall_buffer().map_or(0, HostcallBuffer::address);
-        QueueAddresses { descriptor: self.control.address(), hostcall_buffer }
     }
 
     fn word(&self, offset: u64) -> u64 {

@@ -61,7 +61,7 @@ impl HostcallBuffer {
     }
 
     #[inline]
-    pub(super) fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.memory.address()
     }
 

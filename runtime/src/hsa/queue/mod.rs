@@ -10,7 +10,7 @@ mod ring;
 mod scratch;
 mod shared;
 
-pub(crate) use self::aql::{AqlQueue, QueueAddresses};
+pub(crate) use self::aql::AqlQueue;
 pub(crate) use self::doorbell::Doorbell;
 pub(crate) use self::hardware::{FaultHandler, HardwareQueue, Health, OwnedQueue, QueueList};
 pub(crate) use self::hostcall::{HostcallBuffer, Request};

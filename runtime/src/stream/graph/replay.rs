@@ -11,7 +11,6 @@ use crate::base::Result;
 use crate::hsa::channel::{
     Blit, Command, Footprint, KERNARG_ALIGNMENT, Launcher, MAX_STEPS, QueueFields, Work, in_order,
 };
-use crate::hsa::queue::QueueAddresses;
 use crate::hsa::schedule::Submission;
 use crate::stream::DeviceContext;
 use crate::stream::Grouping;
@@ -107,7 +106,7 @@ impl Built {
                 }
                 Step::Launch(Launch { kernel, grid, args, .. }) => {
                     let launch = kernel.check(&context.vm, grid, args)?;
-                    launch.write_kernargs(&mut segment[..launch.layout.size()], QueueAddresses::default());
+                    launch.write_kernargs(&mut segment[..launch.layout.size()]);
                     if driver.is_followed()
                         && let Some(bounds) = kernel.bounds(args)
                     {

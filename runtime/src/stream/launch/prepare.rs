@@ -10,7 +10,6 @@ use kfd_sys::topology::Gpu;
 use super::{Args, Grid, Payload, Value};
 use crate::base::{Error, LaunchError, Result, invalid};
 use crate::driver::Vm;
-use crate::hsa::queue::QueueAddresses;
 use crate::hsa::{Packet, Queue, RawMemory};
 use crate::stream::buffer::{Access, Region};
 use crate::stream::module::Kernel;
@@ -148,7 +147,6 @@ fn write_hidden(
     grid: &Grid,
     constants: &HiddenArguments,
     dynamic_lds_size: u32,
-    queue: QueueAddresses,
 ) {
     let hidden = || HiddenArguments {
         block_count: grid.whole_groups,
@@ -157,21 +155,18 @@ fn write_hidden(
         global_offset: grid.offset.map(u64::from),
         dimensions: grid.dimensions,
         dynamic_lds_size,
-        queue: queue.descriptor,
-        // A GPU that cannot call the host has a constant address that faults, and its queues have no buffer.
-        hostcall_buffer: queue.hostcall_buffer | constants.hostcall_buffer,
         ..*constants
     };
     layout.fill_with(segment, hidden);
 }
 
 impl<A: Payload> Checked<'_, A> {
-    /// Writes the whole kernarg segment, for the queue with these addresses.
+    /// Writes the kernarg segment, but for the kernel's [fields for its queue](Kernel::queue_fields).
     #[inline(always)]
-    pub fn write_kernargs(&self, segment: &mut [u8], queue: QueueAddresses) {
+    pub fn write_kernargs(&self, segment: &mut [u8]) {
         let (grid, parameters, constants) =
             (self.grid, self.layout.parameters(), self.kernel.constant_hidden());
-        write_hidden(segment, self.layout, grid, constants, self.lds - self.static_lds, queue);
+        write_hidden(segment, self.layout, grid, constants, self.lds - self.static_lds);
         let mut lds = u64::from(self.static_lds) + u64::from(grid.dynamic_lds);
         self.arguments.each(
             #[inline(always)]
@@ -272,7 +267,8 @@ impl Queue {
         if kernel.queue_fields().hostcall_buffer.is_some() {
             queue.provide_hostcall_buffer(&kernel.code().peek().context.core.signals)?;
         }
-        launch.write_kernargs(segment, queue.addresses());
+        launch.write_kernargs(segment);
+        kernel.queue_fields().fill(segment, queue);
         Ok(Packet::new(HSA_PACKET_TYPE_KERNEL_DISPATCH, launch.packet(address)))
     }
 }

@@ -135,6 +135,7 @@ impl Kernel {
         self.0.waits_for_grid
     }
 
+    #[inline]
     pub(crate) fn queue_fields(&self) -> QueueFields {
         self.0.queue_fields
     }
