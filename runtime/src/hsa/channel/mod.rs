@@ -90,8 +90,10 @@ pub(crate) struct Materials {
 }
 
 impl Materials {
-    /// Gives each channel a hostcall buffer, now and from now on. Which of them will run a launch is not known while
-    /// its caller can still be refused. It is called until it succeeds, by one thread at a time.
+    /// Gives a hostcall buffer to every channel that exists or is made later. Making them on demand would be too late:
+    /// a launch may get its channel long after its caller could have been told of a lack of memory.
+    ///
+    /// It is called by one thread at a time, until it has succeeded once.
     pub fn provide_hostcall_buffers(&self) -> Result<()> {
         // A channel that is being made either is in the list of queues already, or will see this.
         self.needs_hostcall_buffers.store(true, Ordering::Relaxed);

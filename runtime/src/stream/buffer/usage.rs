@@ -88,11 +88,10 @@ impl Seat {
 
     /// Takes away the permits that conflict with another's use, and says whether there were any.
     fn revoke_for(&self, access: Access) -> bool {
-        let revoke = |permit: &AtomicU64| {
-            let is_held = permit.load(Ordering::Relaxed) != NOBODY;
-            is_held.then(|| permit.store(NOBODY, Ordering::Relaxed)).is_some()
-        };
-        revoke(&self.may_write) | (access == Access::ReadWrite && revoke(&self.may_read))
+        let revoke = |permit: &AtomicU64| permit.swap(NOBODY, Ordering::Relaxed) != NOBODY;
+        let could_write = revoke(&self.may_write);
+        let could_read = access == Access::ReadWrite && revoke(&self.may_read);
+        could_write || could_read
     }
 
     /// Only the holder of the record's lock calls this.
