@@ -138,7 +138,7 @@ impl<'a> Memory<'a> {
     #[inline(always)]
     fn span(&mut self, address: u64) -> Option<&Span<'a>> {
         let known = self.spans.iter().position(|span| Self::within(span, address, Access::Read).is_some());
-        let index = known.or_else(|| self.add_span(address))?;
+        let index = if let Some(index) = known { index } else { self.add_span(address)? };
         Some(&self.spans[index])
     }
 

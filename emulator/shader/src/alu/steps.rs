@@ -178,27 +178,32 @@ pub(super) fn on_halves<A, F: Signature<A>>(
     operands: VectorOperands,
     places: HalfPlaces,
 ) -> Step {
-    let VectorOperands { sources: inputs, destination, exec, .. } = operands;
+    let (VectorOperands { sources: inputs, destination, exec, .. }, high_sources) =
+        (operands, places.high_sources);
+    let (first, keeps_rest) = match places.result {
+        HalfResult::Alone(first) => (first, false),
+        HalfResult::Beside(first) => (first, true),
+        HalfResult::Packed(high) => return packed(simd, function, operands, [high_sources, high]),
+    };
     Step::new(
         simd,
         #[inline(always)]
         move |simd, wave, _| {
             let mut sources = [[0; 32]; 3];
-            for (words, input) in sources.iter_mut().zip(&inputs).take(F::SOURCES.len()) {
-                *words = input.read(simd, wave);
+            for (index, (words, &kind)) in sources.iter_mut().zip(F::SOURCES).enumerate() {
+                *words = inputs[index].read(simd, wave);
+                if kind == Type::F16 {
+                    *words = simd.widen_f16(each(words, |word| word >> start_of_half(high_sources, index)));
+                }
             }
-            let mut values = apply_to_halves(simd, &function, sources, places.high_sources);
+            let (mut values, _) = apply_to_words(simd, &function, &sources, 0);
             let (exec, register) = (wave.scalar(exec), wave.vectors.at_mut(destination, 0));
             if F::RESULT == Type::F16 {
-                let (first, rest) = match places.result {
-                    HalfResult::Alone(first) => (first, [0; 32]),
-                    HalfResult::Beside(first) => (first, each(register, |old| old & !(0xffff << first))),
-                    HalfResult::Packed(high) => {
-                        (0, each(&apply_to_halves(simd, &function, sources, high), |half| half << 16))
+                values = each(&simd.narrow_f16(values), |half| half << first);
+                if keeps_rest {
+                    for (value, old) in values.iter_mut().zip(simd.whole(*register)) {
+                        *value |= old & !(0xffff << first);
                     }
-                };
-                for (value, rest) in values.iter_mut().zip(simd.whole(rest)) {
-                    *value = *value << first | rest;
                 }
             }
             simd.merge(register, values, exec);
@@ -207,21 +212,59 @@ pub(super) fn on_halves<A, F: Signature<A>>(
     )
 }
 
-/// Gives an f16 result in the low half of each word.
+#[inline(always)]
+fn start_of_half(high_sources: u8, source: usize) -> u8 {
+    16 * (high_sources >> source & 1)
+}
+
+/// Packed maths, for which 32 words are 64 f16 in a row. `high_sources` are those of the low and of the high result.
+#[inline(always)]
+fn packed<A, F: Signature<A>>(
+    simd: Simd,
+    function: F,
+    operands: VectorOperands,
+    high_sources: [u8; 2],
+) -> Step {
+    if F::RESULT != Type::F16 || F::SOURCES.iter().any(|&kind| kind != Type::F16) {
+        return Step::GENERAL;
+    }
+    let VectorOperands { sources: inputs, destination, exec, .. } = operands;
+    let moved_sources = high_sources[0] | !high_sources[1];
+    Step::new(
+        simd,
+        #[inline(always)]
+        move |simd, wave, _| {
+            let mut halves = [[[0; 32]; 2]; 3];
+            for (index, halves) in halves.iter_mut().enumerate().take(F::SOURCES.len()) {
+                let mut words = inputs[index].read(simd, wave);
+                if moved_sources >> index & 1 != 0 {
+                    let [low, high] = high_sources.map(|sources| start_of_half(sources, index));
+                    words = each(&words, |word| word >> low & 0xffff | word >> high << 16);
+                }
+                *halves = cast(simd.whole(words));
+            }
+            let results =
+                [apply_to_halves(simd, &function, &halves, 0), apply_to_halves(simd, &function, &halves, 1)];
+            let exec = wave.scalar(exec);
+            simd.merge(wave.vectors.at_mut(destination, 0), cast(results), exec);
+            Flow::Next
+        },
+    )
+}
+
+/// Applies a function to the first or the second 32 f16 of each source.
 #[inline(always)]
 fn apply_to_halves<A, F: Signature<A>>(
     simd: Simd,
     function: &F,
-    mut sources: [Words; 3],
-    high_sources: u8,
-) -> Words {
-    for (index, (words, &kind)) in sources.iter_mut().zip(F::SOURCES).enumerate() {
-        if kind == Type::F16 {
-            *words = simd.widen_f16(each(words, |word| word >> (16 * (high_sources >> index & 1))));
-        }
+    halves: &[[[u16; 32]; 2]; 3],
+    part: usize,
+) -> [u16; 32] {
+    let mut sources = [[0; 32]; 3];
+    for (words, halves) in sources.iter_mut().zip(halves).take(F::SOURCES.len()) {
+        *words = simd.widen_halves(halves[part]);
     }
-    let (values, _) = apply_to_words(simd, function, &sources, 0);
-    if F::RESULT == Type::F16 { simd.narrow_f16(values) } else { values }
+    simd.narrow_halves(apply_to_words(simd, function, &sources, 0).0)
 }
 
 /// The loop that the compiler vectorises. Gives the results and the flags.
@@ -343,9 +386,9 @@ impl LongSum {
             let (sum, carry) = add_with_carry(sums[lane], others[lane], carries[lane] != 0);
             (sums[lane], carries[lane]) = (sum, u32::from(carry).wrapping_neg());
         }
-        simd.merge(wave.vectors.at_mut(self.destinations[word], 0), sums, exec);
         if word == 0 || self.carries_out[word] < scalar::DISCARD {
             *wave.scalar_mut(self.carries_out[word]) = simd.bits_of(*carries) & exec;
         }
+        simd.merge(wave.vectors.at_mut(self.destinations[word], 0), sums, exec);
     }
 }

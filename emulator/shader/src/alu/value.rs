@@ -212,9 +212,9 @@ pub(super) fn sum_to_odd(a: f32, b: f32) -> f32 {
     let part_of_b = nearest - a;
     let lost = (a - (nearest - part_of_b)) + (b - part_of_b);
     // With an infinite or NaN term `lost` is a NaN, which this comparison rejects.
-    let inexact = u32::from(lost.abs() > 0.0);
-    let too_big = inexact & (lost.to_bits() ^ nearest.to_bits()) >> 31;
-    f32::from_bits((nearest.to_bits() - too_big) | inexact)
+    let is_inexact = lost.abs() > 0.0;
+    let too_big = (lost.to_bits() ^ nearest.to_bits()) >> 31;
+    if is_inexact { f32::from_bits(nearest.to_bits().wrapping_sub(too_big) | 1) } else { nearest }
 }
 
 #[cfg(test)]

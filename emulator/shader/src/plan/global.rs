@@ -9,20 +9,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::Planner;
 use super::transfer::{
     Halves, Narrow, active_words, all_words, are_all, are_in_rows, exec, extremes, gather, has_all_lanes,
+    word_of,
 };
 use crate::bus::LINE_BYTES;
 use crate::execute::{Buffer, Location, Machine, include};
 use crate::lanes::{join, lanes_in};
 use crate::operation::{Action, Address, MemoryOp};
 use crate::simd::Simd;
-use crate::slot::Slot;
+use crate::slot::{Slot, Words};
 use crate::step::Flow;
 use crate::wave::{Uniform, Wave, vector};
 use crate::{Access, Coherence, Effect, WaveEvent};
 
 /// Lanes whose addresses are further apart than this take the general path, so that offsets fit 32 bits.
 const MAX_SPREAD: u32 = 1 << 30;
-/// A load that stays within so many lines copies those that it touches, and then reads the copy.
+/// A load that stays within so many lines copies them, and then reads the copy.
 const NEAR_LINES: usize = 32;
 /// Room for those, or for the bytes of each lane of any load.
 pub(crate) type Staging = [[u32; 8]; 2 * NEAR_LINES];
@@ -85,10 +86,12 @@ impl Planner<'_> {
                     #[inline(always)]
                     |simd, wave, machine, (load, narrow)| {
                         let mut offsets = [0; LANES];
-                        let flow = load.stage(simd, wave, machine, &mut offsets);
+                        let (flow, length) = load.stage(simd, wave, machine, &mut offsets);
                         if flow == Flow::Next {
-                            let (staged, sram_ecc) =
-                                (bytemuck::bytes_of(machine.staging), machine.launch.dispatch.sram_ecc);
+                            let (staged, sram_ecc) = (
+                                &bytemuck::bytes_of(machine.staging)[..length],
+                                machine.launch.dispatch.sram_ecc,
+                            );
                             narrow.gather(simd, (staged, &offsets), (wave, load.destination), sram_ecc);
                         }
                         flow
@@ -120,9 +123,9 @@ impl Planner<'_> {
                     #[inline(always)]
                     |simd, wave, machine, load| {
                         let mut offsets = [0; LANES];
-                        let flow = load.stage(simd, wave, machine, &mut offsets);
+                        let (flow, length) = load.stage(simd, wave, machine, &mut offsets);
                         if flow == Flow::Next {
-                            let staged = bytemuck::bytes_of(machine.staging);
+                            let staged = &bytemuck::bytes_of(machine.staging)[..length];
                             gather::<LANES, DWORDS>(simd, (staged, &offsets), (wave, load.destination, 0));
                         }
                         flow
@@ -205,11 +208,8 @@ impl Load {
         for (starts, slot) in starts.as_chunks::<4>().0.iter().zip(self.destination) {
             let mut values = [[[0; 8]; 4]; DWORDS];
             for (eight, &start) in starts.iter().enumerate() {
-                let (offset, mut row) =
-                    (origin.wrapping_add(start).wrapping_sub(first_word) as usize, [[0; 8]; DWORDS]);
-                for (index, part) in row.iter_mut().enumerate() {
-                    *part = simd.load_shared(words, offset + 32 * index);
-                }
+                let offset = origin.wrapping_add(start).wrapping_sub(first_word) as usize;
+                let row = simd.load_shared::<DWORDS>(words, offset);
                 let columns = simd.transpose::<DWORDS>(
                     #[inline(always)]
                     |lane| row.as_flattened().as_chunks().0[lane],
@@ -226,7 +226,8 @@ impl Load {
         Some(Flow::Next)
     }
 
-    /// Copies what the lanes read to the machine's staging area, and sets their offsets into that.
+    /// Copies what the lanes read to the machine's staging area, and sets their offsets into that. Also says how many
+    /// of its bytes those can reach.
     #[inline(always)]
     fn stage<const LANES: usize>(
         &self,
@@ -234,13 +235,13 @@ impl Load {
         wave: &Wave,
         machine: &mut Machine,
         offsets: &mut [u32; LANES],
-    ) -> Flow {
+    ) -> (Flow, usize) {
         // All sizes of load share this.
         simd.run(
             (self, wave, (machine, offsets)),
             #[inline(always)]
             |simd, load, wave, (machine, offsets)| {
-                load.try_to_stage(simd, wave, machine, offsets).unwrap_or(Flow::General)
+                load.try_to_stage(simd, wave, machine, offsets).unwrap_or((Flow::General, 0))
             },
         )
     }
@@ -252,11 +253,14 @@ impl Load {
         wave: &Wave,
         machine: &mut Machine,
         offsets: &mut [u32; LANES],
-    ) -> Option<Flow> {
-        let bytes = u32::from(self.bytes);
+    ) -> Option<(Flow, usize)> {
+        let (bytes, exec) = (u32::from(self.bytes), exec::<LANES>(wave));
+        let [first, last] = [exec.trailing_zeros(), exec.checked_ilog2()?];
+        let guess =
+            (word_of::<LANES>(wave, self.address, 0, first), word_of::<LANES>(wave, self.address, 0, last));
         let mut distances = active_words::<LANES>(simd, wave, self.address, 0);
-        let (lowest, highest) = extremes(simd, &distances);
-        if highest - lowest > MAX_SPREAD || exec::<LANES>(wave) == 0 {
+        let (lowest, highest) = extremes(simd, &distances, guess);
+        if highest - lowest > MAX_SPREAD {
             return None;
         }
         let origin = self.origin::<LANES>(simd, wave, machine, u64::from(highest) + u64::from(bytes))?;
@@ -271,9 +275,9 @@ impl Load {
         if line_count > NEAR_LINES {
             let flow = self.announce(wave, machine, origin);
             if flow == Flow::Next {
-                stage_each_lane(words, (offsets, exec::<LANES>(wave)), bytes, machine.staging);
+                stage_each_lane(words, (offsets, exec), bytes, machine.staging);
             }
-            return Some(flow);
+            return Some((flow, size_of::<Staging>()));
         }
         let line_of = |distance: u32| 1u32.wrapping_shl(distance / line_bytes);
         let lines = distances
@@ -282,14 +286,12 @@ impl Load {
         if !machine.passes(self.coherence, first_line, lines)
             && self.announce(wave, machine, origin) != Flow::Next
         {
-            return Some(Flow::Vetoed);
+            return Some((Flow::Vetoed, 0));
         }
-        for line in lanes_in(lines.into()) {
-            for part in [2 * (line % NEAR_LINES), 2 * (line % NEAR_LINES) + 1] {
-                machine.staging[part] = simd.load_shared(words, 32 * part);
-            }
+        for (line, place) in machine.staging.as_chunks_mut().0[..line_count].iter_mut().enumerate() {
+            *place = simd.load_shared::<2>(words, LINE_BYTES as usize * line);
         }
-        Some(Flow::Next)
+        Some((Flow::Next, (LINE_BYTES as usize * line_count).next_multiple_of(size_of::<Words>())))
     }
 
     /// Tells the observer the exact bytes.

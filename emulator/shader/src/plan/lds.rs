@@ -136,6 +136,10 @@ impl Planner<'_> {
         self.push(
             #[inline(always)]
             move |simd: Simd, wave: &mut Wave, machine: &mut Machine| {
+                // Compilers do not branch around a store alone.
+                if exec::<LANES>(wave) == 0 {
+                    return Flow::Next;
+                }
                 let words = active_words::<LANES>(simd, wave, addresses.register, 0);
                 if !addresses.fit(simd, &words, wave, machine.lds) {
                     return Flow::General;

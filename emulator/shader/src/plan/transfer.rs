@@ -8,6 +8,9 @@ use crate::simd::Simd;
 use crate::slot::{Slot, Words, each};
 use crate::wave::{Wave, scalar};
 
+/// A gather from no more than so many times 32 dwords is quicker by permuting them all.
+const MOST_TABLES: usize = 5;
+
 /// The two halves of a register. A wave32 has only the first.
 pub(super) type Halves = [Slot; 2];
 
@@ -36,6 +39,11 @@ pub(super) fn all_words<const LANES: usize>(wave: &Wave, register: Halves, later
     words
 }
 
+#[inline(always)]
+pub(super) fn word_of<const LANES: usize>(wave: &Wave, register: Halves, later: usize, lane: u32) -> u32 {
+    wave.vectors.at(register[lane as usize % LANES / 32], later)[lane as usize % 32]
+}
+
 /// As [`all_words`], but each inactive lane repeats the first active one.
 #[inline(always)]
 pub(super) fn active_words<const LANES: usize>(
@@ -46,8 +54,7 @@ pub(super) fn active_words<const LANES: usize>(
 ) -> [u32; LANES] {
     let mut words = all_words::<LANES>(wave, register, later);
     if !has_all_lanes::<LANES>(wave) {
-        let lane = exec::<LANES>(wave).trailing_zeros() as usize % LANES;
-        let first = wave.vectors.at(register[lane / 32], later)[lane % 32];
+        let first = word_of::<LANES>(wave, register, later, exec::<LANES>(wave).trailing_zeros());
         for (half, words) in words.as_chunks_mut().0.iter_mut().enumerate() {
             *words = simd.select(exec_of_half(wave, half), *words, [first; 32]);
         }
@@ -55,9 +62,16 @@ pub(super) fn active_words<const LANES: usize>(
     words
 }
 
-/// The lowest and the highest.
+/// The lowest and the highest. Addresses mostly rise with the lanes, and a `guess` takes less time to check.
 #[inline(always)]
-pub(super) fn extremes<const LANES: usize>(simd: Simd, words: &[u32; LANES]) -> (u32, u32) {
+pub(super) fn extremes<const LANES: usize>(
+    simd: Simd,
+    words: &[u32; LANES],
+    guess: (u32, u32),
+) -> (u32, u32) {
+    if all(simd, words, |word| (guess.0 <= word) & (word <= guess.1)) {
+        return guess;
+    }
     let (mut lowest, mut highest) = (u32::MAX, 0);
     for words in words.as_chunks().0 {
         lowest = lowest.min(simd.lowest(simd.whole(*words)));
@@ -89,8 +103,9 @@ pub(super) fn are_all<const LANES: usize>(simd: Simd, words: &[u32; LANES], valu
 #[inline(always)]
 pub(super) fn are_in_rows(simd: Simd, addresses: &Words, step: u32) -> bool {
     let mut errors = simd.distances_in_eights(addresses);
-    for (lane, error) in errors.iter_mut().enumerate() {
-        *error ^= lane as u32 % 8 * step;
+    let expected = simd.whole(std::array::from_fn(|lane| lane as u32 % 8 * step));
+    for (error, expected) in errors.iter_mut().zip(expected) {
+        *error ^= expected;
     }
     simd.all_lack(u32::MAX, errors)
 }
@@ -122,6 +137,7 @@ impl Narrow {
         let form = (2 - u32::from(self.is_byte), self.signed, field);
         for (half, offsets) in offsets.as_chunks().0.iter().enumerate() {
             let mut values = match self.is_byte {
+                _ if let Some([values]) = pick_dwords(simd, bytes, offsets) => values,
                 true => each(offsets, |offset| bytes[offset as usize].into()),
                 false => each(offsets, |offset| {
                     pod_read_unaligned::<u16>(&bytes[offset as usize..offset as usize + 2]).into()
@@ -136,6 +152,33 @@ impl Narrow {
     }
 }
 
+/// The dwords at each offset, if the `bytes` are few enough to permute.
+#[inline(always)]
+fn pick_dwords<const DWORDS: usize>(simd: Simd, bytes: &[u8], offsets: &Words) -> Option<[Words; DWORDS]> {
+    let (tables @ [_, ..], []) = bytes.as_chunks::<{ size_of::<Words>() }>() else { return None };
+    if !simd.has_avx512() || tables.len() > MOST_TABLES {
+        return None;
+    }
+    // A lane's bytes need not be aligned, so they reach into one more dword.
+    let (offsets, mut aligned) = (simd.whole(*offsets), [[0; 32]; 5]);
+    for (first, table) in (0..).step_by(32).zip(tables) {
+        for (dword, words) in (0..).zip(&mut aligned[..=DWORDS]) {
+            let indices = each(&offsets, |offset| offset / 4 + dword);
+            let is_reached = simd.bits_of(each(&indices, |index| u32::from(index >= first).wrapping_neg()));
+            *words = simd.select(is_reached, simd.look_up(cast(*table), indices), *words);
+        }
+    }
+    let mut values = [[0; 32]; DWORDS];
+    for (dword, values) in values.iter_mut().enumerate() {
+        let (low, high) = (simd.whole(aligned[dword]), simd.whole(aligned[dword + 1]));
+        for lane in 0..32 {
+            let shift = 8 * (offsets[lane] % 4);
+            values[lane] = low[lane] >> shift | high[lane].unbounded_shl(32 - shift);
+        }
+    }
+    Some(values)
+}
+
 /// Gives each active lane the dwords at its offset into `bytes`, in the registers from one `later` than `destination`.
 /// The offsets of inactive lanes must be valid too.
 #[inline(always)]
@@ -146,6 +189,12 @@ pub(super) fn gather<const LANES: usize, const DWORDS: usize>(
 ) {
     for (half, offsets) in offsets.as_chunks::<32>().0.iter().enumerate() {
         let (exec, mut values) = (exec_of_half(wave, half), [[[0; 8]; 4]; DWORDS]);
+        if let Some(values) = pick_dwords::<DWORDS>(simd, bytes, offsets) {
+            for (dword, values) in values.into_iter().enumerate() {
+                simd.merge(wave.vectors.at_mut(destination[half], later + dword), values, exec);
+            }
+            continue;
+        }
         for (eight, offsets) in offsets.as_chunks::<8>().0.iter().enumerate() {
             let columns = simd.transpose::<DWORDS>(
                 #[inline(always)]

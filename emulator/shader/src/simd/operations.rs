@@ -281,12 +281,12 @@ impl Simd {
         registers
     }
 
-    /// The 32 bytes at an offset into memory that others may be writing. No aligned word within them is torn.
+    /// Some times 32 bytes, from an offset into memory that others may be writing. No aligned word within them is torn.
     #[inline(always)]
-    pub fn load_shared(self, words: &[AtomicU64], offset: usize) -> [u32; 8] {
+    pub fn load_shared<const PARTS: usize>(self, words: &[AtomicU64], offset: usize) -> [[u32; 8]; PARTS] {
         #[target_feature(enable = "avx")]
         #[inline]
-        unsafe fn load(bytes: *const u8) -> __m256i {
+        unsafe fn eight(bytes: *const u8) -> __m256i {
             let value;
             // SAFETY: the caller vouches for the bytes.
             unsafe {
@@ -294,48 +294,112 @@ impl Simd {
             };
             value
         }
-        assert!(offset.saturating_add(32) <= size_of_val(words));
-        // SAFETY: `self` proves AVX, and the bytes lie within `words`. The processor splits a load only between cache
-        // lines, so this one does what atomic loads of the words would.
-        cast(unsafe { load(words.as_ptr().cast::<u8>().add(offset)) })
+        #[target_feature(enable = "avx512f")]
+        #[inline]
+        unsafe fn sixteen(bytes: *const u8) -> __m512i {
+            let value;
+            // SAFETY: the caller vouches for the bytes.
+            unsafe {
+                asm!("vmovdqu32 {}, [{}]", out(zmm_reg) value, in(reg) bytes, options(nostack, preserves_flags))
+            };
+            value
+        }
+        assert!(size_of_val(words).checked_sub(32 * PARTS).is_some_and(|last| offset <= last));
+        let (bytes, mut parts) = (words.as_ptr().cast::<u8>(), [[0; 8]; PARTS]);
+        // SAFETY: `self` proves the features, and the bytes lie within `words`. The processor splits a load only between
+        // cache lines, so these do what atomic loads of the words would.
+        unsafe {
+            if self.has_avx512 && PARTS.is_multiple_of(2) {
+                for (index, pair) in parts.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+                    *pair = cast(sixteen(bytes.add(offset + 64 * index)));
+                }
+            } else {
+                for (index, part) in parts.iter_mut().enumerate() {
+                    *part = cast(eight(bytes.add(offset + 32 * index)));
+                }
+            }
+        }
+        parts
     }
 
     /// [`widen_f16`](crate::alu::widen_f16) of each word.
     #[inline(always)]
     pub fn widen_f16(self, words: Words) -> Words {
         // SAFETY: see the module.
-        let mut widened = unsafe {
+        self.widen_halves(unsafe {
             if self.has_avx512 {
-                by_vectors!(16, |index| cast(_mm512_cvtph_ps(_mm512_cvtepi32_epi16(sixteens(words)[index]))))
+                cast(by_vectors!(part in [0, 1], _mm512_cvtepi32_epi16(sixteens(words)[part])))
             } else {
                 let [a, b, c, d] = eights(each(&words, |word| word & 0xffff));
                 let packed = [_mm256_packus_epi32(a, b), _mm256_packus_epi32(c, d)];
-                let halves: [__m128i; 4] =
-                    cast(by_vectors!(part in [0, 1], _mm256_permute4x64_epi64::<0xd8>(packed[part])));
-                by_vectors!(8, |index| cast(_mm256_cvtph_ps(halves[index])))
+                cast(by_vectors!(part in [0, 1], _mm256_permute4x64_epi64::<0xd8>(packed[part])))
             }
-        };
+        })
+    }
+
+    /// The same for f16 that lie side by side.
+    #[inline(always)]
+    pub fn widen_halves(self, halves: [u16; 32]) -> Words {
+        // SAFETY: see the module.
+        let mut widened = self.whole(unsafe {
+            match self.has_avx512 {
+                true => by_vectors!(16, |index| cast(_mm512_cvtph_ps(cast::<_, [_; 2]>(halves)[index]))),
+                false => by_vectors!(8, |index| cast(_mm256_cvtph_ps(cast::<_, [_; 4]>(halves)[index]))),
+            }
+        });
         // The processor has made each signalling NaN quiet.
-        widened = self.whole(widened);
-        for (wide, half) in widened.iter_mut().zip(words) {
-            *wide &= if half & 0x7e00 == 0x7c00 { !(1 << 22) } else { u32::MAX };
+        if self.any_is(0x7e00, 0x7c00, halves) {
+            std::hint::cold_path();
+            for (wide, half) in widened.iter_mut().zip(halves) {
+                *wide &= if half & 0x7e00 == 0x7c00 { !(1 << 22) } else { u32::MAX };
+            }
         }
-        widened
+        self.whole(widened)
+    }
+
+    /// Whether any half has a `value` in the bits of `mask`.
+    #[inline(always)]
+    fn any_is(self, mask: i16, value: i16, halves: [u16; 32]) -> bool {
+        // SAFETY: see the module.
+        unsafe {
+            if self.has_avx512 {
+                let bits = _mm512_and_si512(cast(halves), _mm512_set1_epi16(mask));
+                return _mm512_cmpeq_epi16_mask(bits, _mm512_set1_epi16(value)) != 0;
+            }
+            let [a, b] = by_vectors!(part in [0, 1], _mm256_cmpeq_epi16(
+                _mm256_and_si256(cast::<_, [_; 2]>(halves)[part], _mm256_set1_epi16(mask)),
+                _mm256_set1_epi16(value)
+            ));
+            _mm256_movemask_epi8(_mm256_or_si256(a, b)) != 0
+        }
     }
 
     /// [`narrow_f16`](crate::alu::narrow_f16) of each word.
     #[inline(always)]
     pub fn narrow_f16(self, words: Words) -> Words {
+        let halves = self.narrow_halves(words);
+        // SAFETY: see the module.
+        unsafe {
+            match self.has_avx512 {
+                true => by_vectors!(16, |index| _mm512_cvtepu16_epi32(cast::<_, [_; 2]>(halves)[index])),
+                false => by_vectors!(8, |index| _mm256_cvtepu16_epi32(cast::<_, [_; 4]>(halves)[index])),
+            }
+        }
+    }
+
+    /// The same, side by side.
+    #[inline(always)]
+    pub fn narrow_halves(self, words: Words) -> [u16; 32] {
         const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
         // SAFETY: see the module.
         unsafe {
             match self.has_avx512 {
-                true => by_vectors!(16, |index| _mm512_cvtepu16_epi32(_mm512_cvtps_ph::<NEAREST>(cast(
-                    sixteens(words)[index]
-                )))),
-                false => by_vectors!(8, |index| _mm256_cvtepu16_epi32(_mm256_cvtps_ph::<NEAREST>(cast(
-                    eights(words)[index]
-                )))),
+                true => {
+                    cast(by_vectors!(part in [0, 1], _mm512_cvtps_ph::<NEAREST>(cast(sixteens(words)[part]))))
+                }
+                false => cast(
+                    by_vectors!(part in [0, 1, 2, 3], _mm256_cvtps_ph::<NEAREST>(cast(eights(words)[part]))),
+                ),
             }
         }
     }
