@@ -10,11 +10,11 @@ use crate::inspect::Footprint;
 use crate::lanes::Width;
 use crate::launch::Launch;
 use crate::memory::{Exception, Memory};
-use crate::operation::{Control, Operation, Wait};
+use crate::operation::{Action, Control, Operation, Wait};
 use crate::plan::Plan;
 use crate::simd::Simd;
 use crate::wave::Wave;
-use crate::{Access, Effect, Error};
+use crate::{Access, Coherence, Effect, Error};
 
 /// Bounds how far a wave can overrun its budget.
 const MAX_BLOCK_INSTRUCTIONS: u64 = 256;
@@ -30,6 +30,8 @@ pub(crate) struct Block {
     pub end: u64,
     plan: Plan,
     pub ending: Ending,
+    /// Whether waves with the same scalar registers would all make the same of it, and change nothing but those.
+    pub is_scalar: bool,
     /// Each with its address. Those that do nothing are left out.
     pub instructions: Vec<(u64, Instruction)>,
     /// The waits, each with the position of the instruction that it comes before.
@@ -193,6 +195,13 @@ fn shared_block(
         Some(Operation::Control(Control::InvalidateInstructions)) => Ending::InvalidatesInstructions,
         _ => Ending::Plain,
     };
+    block.is_scalar = block.instructions.iter().all(|(_, instruction)| match &instruction.operation {
+        Operation::Scalar(_) | Operation::Control(Control::Branch { .. }) => true,
+        Operation::ScalarMemory(op) => {
+            matches!(op.action, Action::Load { .. }) && op.coherence == Coherence::Workgroup
+        }
+        _ => false,
+    });
     block.plan = Plan::new(launch, &block.instructions, mode, Simd::detect());
     Ok(blocks.entry(key).or_insert(block.into()).clone())
 }

@@ -80,6 +80,7 @@ impl Launch {
     }
 
     /// The size of group `id`, which is smaller at the far edges of the grid.
+    #[inline(always)]
     pub(crate) fn size_of(&self, id: [u32; 3]) -> [u32; 3] {
         let Dispatch { grid_size, group_size, .. } = self.dispatch;
         std::array::from_fn(|axis| {
@@ -169,6 +170,13 @@ impl Launch {
             Width::Wave32 => self.set_vectors::<32>(wave, size, index),
             Width::Wave64 => self.set_vectors::<64>(wave, size, index),
         }
+    }
+
+    /// Whether the waves of a workgroup start with the same scalar registers, but for EXEC. If not, they are told of
+    /// their scratch or their number.
+    pub(crate) fn starts_waves_alike(&self) -> bool {
+        let rsrc2 = self.dispatch.program.rsrc2;
+        !bit(rsrc2, 0) && !bit(rsrc2, 10) && self.isa.family != Family::Gfx12
     }
 
     #[inline(always)]

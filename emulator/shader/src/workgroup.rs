@@ -9,7 +9,7 @@ use crate::inspect::{Inspection, Shadow};
 use crate::memory::Memory;
 use crate::plan::Staging;
 use crate::simd::{Simd, widest};
-use crate::wave::{POISON, State, Wave};
+use crate::wave::{POISON, State, Wave, scalar};
 use crate::{Bus, Error, Inspector, InstructionCache, Launch, Piece, Site, Turn};
 
 /// How many instructions a wave runs before the next has its turn, so that one may spin on another.
@@ -58,8 +58,7 @@ impl Default for AlignedStaging {
 impl Workgroup {
     /// Sets up group `id` of `launch`. Its waves use the scratch slots from `first_scratch_slot` on.
     pub fn start(&mut self, launch: &Launch, id: [u32; 3], first_scratch_slot: u32) {
-        let size = launch.size_of(id);
-        let count = launch.waves_in(size);
+        let count = launch.waves_in(launch.size_of(id));
         (self.wave_count, self.next, self.executed) = (count as usize, 0, 0);
         if self.waves.len() < self.wave_count {
             self.waves.resize_with(self.wave_count, Wave::new);
@@ -69,6 +68,8 @@ impl Workgroup {
             Simd::detect(),
             #[inline(always)]
             || {
+                // Reading it back from the stack would wait for all the stores of the last workgroup.
+                let size = launch.size_of(id);
                 for (index, wave) in (0..count).zip(&mut self.waves) {
                     launch.start_wave(wave, (id, size), index, first_scratch_slot.wrapping_add(index));
                 }
@@ -117,7 +118,10 @@ impl Workgroup {
         let mut fetcher = Fetcher::new(cache, &mut self.recent);
         let waves = &mut self.waves[..self.wave_count];
         let limit = self.executed.saturating_add(budget);
-        let progress =
+        let is_shared = self.executed == 0 && inspector.is_none() && launch.starts_waves_alike();
+        let opening =
+            if is_shared { share_opening(&mut machine, waves, &mut fetcher, limit) } else { Ok(()) };
+        let progress = opening.and_then(|()| {
             take_turns(&mut machine, waves, &mut self.next, limit, |machine, waves, index, limit| {
                 match &mut inspector {
                     Some(inspector) => {
@@ -126,9 +130,10 @@ impl Workgroup {
                         let end = inspection.run(machine, &mut waves[index], &mut fetcher, limit)?;
                         show_waiting(inspection, waves, index).map(|()| end)
                     }
-                    None => machine.run(&mut waves[index], &mut fetcher, limit),
+                    None => machine.run::<false>(&mut waves[index], &mut fetcher, limit),
                 }
-            });
+            })
+        });
         (self.executed, self.culprit) = (machine.executed, machine.culprit);
         progress
     }
@@ -187,6 +192,28 @@ fn show_waiting(
         barrier: waiting.site(waiting.pc - 4, "s_barrier"),
     };
     inspector.keeps_waiting(turn).or(Err(Error::Vetoed { pc: wave.pc }))
+}
+
+/// Runs the scalar code that a kernel opens with, which loads and tests its arguments, once for all the waves that
+/// start alike. It is as if they ran it at the same moment.
+fn share_opening(
+    machine: &mut Machine,
+    waves: &mut [Wave],
+    fetcher: &mut Fetcher,
+    limit: u64,
+) -> Result<(), Error> {
+    let Some((first, others @ [_, ..])) = waves.split_first_mut() else { return Ok(()) };
+    let (exec, turn_limit) = (first.exec(), TURN_INSTRUCTIONS.min(limit / (1 + others.len() as u64)));
+    machine.run::<true>(first, fetcher, turn_limit)?;
+    let instructions = machine.executed;
+    if instructions != 0 && first.state == State::Running && !first.in_trap {
+        for wave in others.iter_mut().filter(|wave| wave.exec() == exec) {
+            wave.scalars[..scalar::DISCARD.into()].copy_from_slice(&first.scalars[..scalar::DISCARD.into()]);
+            (wave.pc, wave.scc) = (first.pc, first.scc);
+            machine.executed += instructions;
+        }
+    }
+    Ok(())
 }
 
 /// `run` gives one of the waves a turn, up to a count of instructions.

@@ -58,12 +58,21 @@ pub(crate) enum TurnEnd {
 }
 
 impl Machine<'_> {
-    /// Runs `wave` until it stops or sleeps, or `self.executed` reaches `limit`.
+    /// Runs `wave` until it stops or sleeps, or `self.executed` reaches `limit`. If it is to run `ONLY_SCALAR`
+    /// blocks, it also stops before any other.
     #[inline(never)]
-    pub fn run(&mut self, wave: &mut Wave, fetcher: &mut Fetcher, limit: u64) -> Result<TurnEnd, Error> {
+    pub fn run<const ONLY_SCALAR: bool>(
+        &mut self,
+        wave: &mut Wave,
+        fetcher: &mut Fetcher,
+        limit: u64,
+    ) -> Result<TurnEnd, Error> {
         while wave.state == State::Running && self.executed < limit {
             let mode = wave.mode() & PLANNED_MODES;
             let block = fetcher.block(self.launch, &mut self.memory, wave, mode)?;
+            if ONLY_SCALAR && !block.is_scalar {
+                break;
+            }
             let plan = block.plan(self.launch, mode);
             // Only a block's last instruction looks at the program counter.
             wave.pc = block.end;

@@ -61,6 +61,38 @@ fn barriers_hold_however_the_run_is_cut_up() {
 }
 
 #[test]
+fn waves_share_their_opening_only_as_far_as_they_start_alike() {
+    let code: [&[u32]; 11] = [
+        &[0x9303_ff02, 0x0005_0014], // s_bfe_u32 s3, s2, 0x50014
+        &[0xbe84_187e],              // s_bcnt1_i32_b32 s4, exec_lo
+        &[0xf400_0140, 0xf800_0000], // s_load_b32 s5, s[0:1]
+        &[0xbf06_a004],              // s_cmp_eq_u32 s4, 32
+        &[0xbfa0_0000],              // s_branch 0
+        &[0x9805_8005],              // s_cselect_b32 s5, s5, 0
+        &[0x3002_0082],              // v_lshlrev_b32 v1, 2, v0
+        &[0x4a04_0003],              // v_add_nc_u32 v2, s3, v0
+        &[0xd655_0002, 0x0014_0902], // v_add3_u32 v2, v2, s4, s5
+        &[0xdc6a_0040, 0x0000_0201], // global_store_b32 v1, v2, s[0:1] offset:64
+        &[0xbfb0_0000],              // s_endpgm
+    ];
+    // The arguments are in s[0:1], and s2 has the workgroup's id or else the wave's number in bits 24:20.
+    for (is_numbered, third_scalar) in [(false, 1 << 7), (true, 1 << 10)] {
+        let mut gpu = Gpu::load("gfx1100", include_bytes!("../kernels/waves.bundle"));
+        let (size, buffer) = ([104, 1, 1], gpu.map(&[1000; 120]));
+        let mut dispatch = patched(&mut gpu, &code.concat());
+        (dispatch.grid_size, dispatch.group_size, dispatch.kernarg_address) = (size, size, buffer);
+        (dispatch.program.properties, dispatch.program.rsrc2) = (1 << 10 | 1 << 3, 2 << 1 | third_scalar);
+        let (launch, mut group) = (Launch::new(dispatch, &gpu).unwrap(), Workgroup::default());
+        group.start(&launch, [0; 3], 0);
+        assert_eq!(group.run(&launch, &gpu, &gpu.cache, 1000), FINISHED);
+        let expected =
+            |item: u32| item + u32::from(is_numbered) * (item / 32) + if item < 96 { 1032 } else { 8 };
+        assert_eq!(gpu.read(buffer + 64, 104), (0..104).map(expected).collect::<Vec<_>>());
+        assert_eq!(group.instructions(), 4 * code.len() as u64);
+    }
+}
+
+#[test]
 fn a_wave_can_spin_on_a_later_one() {
     for mut gpu in gpus() {
         let (dispatch, _) = prepare(&mut gpu, "spin", 256, &[0]);
