@@ -39,6 +39,14 @@ pub(super) fn prefetch<T>(line: *const T) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
 }
 
+/// Likewise for a line that is about to be written, so that other processors give theirs up.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(super) fn prefetch_to_write<T>(line: *const T) {
+    // SAFETY: it accepts any address, and the x86-64 processors that lack it take it for a no-op.
+    unsafe { std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags)) }
+}
+
 /// The positions of the bits that are set.
 #[inline(always)]
 pub(super) fn ones(mut bits: u64) -> impl Iterator<Item = usize> {

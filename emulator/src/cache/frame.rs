@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aqlrt_shader::LINE_BYTES;
 use kfd_sys::PAGE_SIZE;
 
-use super::bytes::{Backing, Contents, ones, prefetch};
+use super::bytes::{Backing, Contents, ones, prefetch, prefetch_to_write};
 use super::line::FenceCounts;
 
 pub(super) const LINES: usize = (PAGE_SIZE / LINE_BYTES) as usize;
@@ -23,16 +23,24 @@ pub(super) type PageBacking = [Backing; LINES];
 /// Each mask has a bit for each line.
 #[repr(C, align(64))]
 pub(super) struct Frame {
-    /// The counts of fences whose effects the masks have taken.
-    near_invalidations: AtomicU64,
+    /// The count of L2's invalidations whose effects `held` has taken.
     l2_invalidations: AtomicU64,
     /// The lines that the caches hold whole, as they are in `contents`.
     held: AtomicU64,
-    /// Those of them that a cache above L2 holds.
-    near: AtomicU64,
     /// The lines that have a record.
     recorded: AtomicU64,
+    near: Near,
     contents: Lines,
+}
+
+/// Barriers change this all the time, so it lies apart from what every load reads.
+#[derive(Default)]
+#[repr(align(64))]
+struct Near {
+    /// The count of invalidations whose effects `lines` has taken.
+    invalidations: AtomicU64,
+    /// The held lines that a cache above L2 holds.
+    lines: AtomicU64,
 }
 
 #[repr(align(64))]
@@ -57,21 +65,33 @@ fn change(word: &AtomicU64, change: impl FnOnce(u64) -> u64) {
     word.store(change(read(word)), Ordering::Release);
 }
 
+/// A kernel that brings one line in is mostly about to read those after it.
+#[inline(always)]
+pub(super) fn look_ahead(memory: &PageBacking, line: usize) {
+    prefetch(memory.as_ptr().wrapping_add(line + MEMORY_LOOK_AHEAD));
+}
+
 impl Frame {
     pub fn new() -> Box<Self> {
-        let (near_invalidations, l2_invalidations, held, near, recorded) = Default::default();
+        let (l2_invalidations, held, near, recorded) = Default::default();
         let contents = Lines([const { [const { AtomicU64::new(0) }; 8] }; LINES]);
-        Box::new(Self { near_invalidations, l2_invalidations, held, near, recorded, contents })
+        Box::new(Self { l2_invalidations, held, near, recorded, contents })
     }
 
     /// Asks the host for what the first loads of a page will change.
     pub fn prefetch_start(&self) {
-        prefetch(self);
-        self.contents.0[..FRAME_LOOK_AHEAD].iter().for_each(|line| prefetch(line));
+        prefetch_to_write(self);
+        self.prefetch_near();
+        self.contents.0[..FRAME_LOOK_AHEAD].iter().for_each(|line| prefetch_to_write(line));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_near(&self) {
+        prefetch_to_write(&self.near);
     }
 
     pub fn clear(&self) {
-        for mask in [&self.near, &self.held, &self.recorded] {
+        for mask in [&self.near.lines, &self.held, &self.recorded] {
             change(mask, |_| 0);
         }
     }
@@ -91,26 +111,27 @@ impl Frame {
 
     #[inline(always)]
     fn differing_bits(&self, line: usize, memory: &PageBacking) -> u64 {
-        Contents::of(&self.contents.0[line % LINES]).differing_bits(&memory[line % LINES])
+        let pairs = self.contents.0[line % LINES].iter().zip(&memory[line % LINES]);
+        pairs.fold(0, |bits, (own, word)| bits | own.load(Ordering::Relaxed) ^ word.load(Ordering::Relaxed))
     }
 
     /// Whether a cache above L2 holds all the lines. It needs no lock.
     #[inline(always)]
     pub fn has_near(&self, lines: u64, fences: &FenceCounts) -> bool {
-        read(&self.near_invalidations) == fences.near_invalidations && lines & !read(&self.near) == 0
+        read(&self.near.invalidations) == fences.near_invalidations && lines & !read(&self.near.lines) == 0
     }
 
     /// Each mask is cleared before its count is stored, for those who read without the lock.
     #[inline(always)]
     pub fn catch_up(&self, fences: &FenceCounts) {
         if read(&self.l2_invalidations) != fences.l2_invalidations {
-            change(&self.near, |_| 0);
+            change(&self.near.lines, |_| 0);
             change(&self.held, |_| 0);
             change(&self.l2_invalidations, |_| fences.l2_invalidations);
         }
-        if read(&self.near_invalidations) != fences.near_invalidations {
-            change(&self.near, |_| 0);
-            change(&self.near_invalidations, |_| fences.near_invalidations);
+        if read(&self.near.invalidations) != fences.near_invalidations {
+            change(&self.near.lines, |_| 0);
+            change(&self.near.invalidations, |_| fences.near_invalidations);
         }
     }
 
@@ -123,19 +144,20 @@ impl Frame {
             left |= u64::from(self.differing_bits(line, memory) != 0) << line;
         }
         for line in ones(lines & !held & !recorded) {
-            // A kernel that brings one line in is mostly about to read those after it.
-            prefetch(memory.as_ptr().wrapping_add(line + MEMORY_LOOK_AHEAD));
-            prefetch(self.contents.0.as_ptr().wrapping_add((line + FRAME_LOOK_AHEAD).min(LINES - 1)));
+            look_ahead(memory, line);
+            prefetch_to_write(
+                self.contents.0.as_ptr().wrapping_add((line + FRAME_LOOK_AHEAD).min(LINES - 1)),
+            );
             Contents::of(&memory[line % LINES]).put(&self.contents.0[line % LINES], u64::MAX);
         }
         change(&self.held, |held| held | lines & !left);
-        change(&self.near, |near| near | lines & !left);
+        change(&self.near.lines, |near| near | lines & !left);
         left
     }
 
     /// A cache above L2 has taken some lines. Gives those of them that only a record can note that for.
     pub fn bring_near(&self, lines: u64) -> u64 {
-        change(&self.near, |near| near | lines & read(&self.held));
+        change(&self.near.lines, |near| near | lines & read(&self.held));
         lines & !read(&self.held) & read(&self.recorded)
     }
 
@@ -143,7 +165,7 @@ impl Frame {
     pub fn mirror(&self, line: usize, contents: &Contents) {
         contents.put(&self.contents.0[line], u64::MAX);
         change(&self.held, |held| held | 1 << line);
-        change(&self.near, |near| near | 1 << line);
+        change(&self.near.lines, |near| near | 1 << line);
     }
 
     pub fn is_held(&self, line: usize) -> bool {
@@ -159,13 +181,13 @@ impl Frame {
         if !self.is_held(line) {
             return None;
         }
-        let is_near = read(&self.near) >> line & 1 != 0;
-        change(&self.near, |near| near & !(1 << line));
+        let is_near = read(&self.near.lines) >> line & 1 != 0;
+        change(&self.near.lines, |near| near & !(1 << line));
         change(&self.held, |held| held & !(1 << line));
         Some(Held {
             contents: Contents::of(&self.contents.0[line]),
             is_near,
-            near_invalidations: read(&self.near_invalidations),
+            near_invalidations: read(&self.near.invalidations),
             l2_invalidations: read(&self.l2_invalidations),
         })
     }

@@ -9,6 +9,7 @@ mod bytes;
 mod conflict;
 mod frame;
 mod line;
+mod lock;
 mod page;
 mod reader;
 mod sets;

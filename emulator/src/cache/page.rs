@@ -58,6 +58,14 @@ pub(super) fn backing(memory: &HostMemory, offset: u64) -> Option<&PageBacking> 
     memory.words().get((offset / 8) as usize..)?.as_chunks().0.first_chunk()
 }
 
+/// Sets some bits, and writes nothing if they are set.
+#[inline(always)]
+fn include(mask: &mut u64, bits: u64) {
+    if bits & !*mask != 0 {
+        *mask |= bits;
+    }
+}
+
 pub(super) struct Page {
     pub id: PageId,
     pub memory: Arc<HostMemory>,
@@ -116,8 +124,8 @@ impl Page {
     #[inline(always)]
     pub fn add_user(&mut self, actor: Actor, stores: bool) {
         match self.users.iter_mut().find(|(user, _)| *user == actor) {
-            // A load writes as little here as it can, since other threads would have to fetch that again.
-            Some(_) if !stores => {}
+            // An access writes as little here as it can, since other threads would have to fetch that again.
+            Some((_, has_written)) if *has_written || !stores => {}
             Some((_, has_written)) => *has_written = true,
             None => self.users.push((actor, stores)),
         }
@@ -189,12 +197,10 @@ impl Page {
                 }
                 if stores {
                     let stays = line.store(memory, bytes, request);
-                    self.dirty |= u64::from(stays) << position;
-                    self.in_flight |= 1 << position;
+                    include(&mut self.dirty, u64::from(stays) << position);
+                    include(&mut self.in_flight, 1 << position);
                 }
-                if self.dirty & 1 << position != 0 {
-                    self.exposed |= 1 << position;
-                }
+                include(&mut self.exposed, self.dirty & 1 << position);
                 Ok(())
             },
         )

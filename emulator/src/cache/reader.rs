@@ -4,8 +4,8 @@
 //! the model, so while memory is as they have it, that needs no lock.
 //!
 //! Each barrier of a workgroup empties the caches above L2, which would make threads queue for the same lines again and
-//! again. So such an invalidation is postponed, along with the return of the lines that are loaded after it, and the
-//! next one supersedes all that. The thread publishes it before it does anything that another could learn of.
+//! again. So such an invalidation is postponed, along with the return of the lines that are loaded from then on, and
+//! the next one supersedes all that. The thread publishes it before it does anything that another could learn of.
 
 use std::cell::Cell;
 
@@ -13,7 +13,8 @@ use aqlrt_shader::{Coherence, LINE_BYTES};
 use kfd_sys::PAGE_SIZE;
 
 use super::Caches;
-use super::frame::{Frame, PageBacking};
+use super::bytes::ones;
+use super::frame::{Frame, PageBacking, look_ahead};
 use super::line::{FenceCounts, Request};
 use super::page::{Portion, backing};
 use super::sets::{GpuCache, set_of};
@@ -31,9 +32,11 @@ pub(crate) struct Reader<'a> {
     is_only_gpu: bool,
     actor: Actor,
     entered: [Cell<Option<Entered<'a>>>; ENTERED_PAGES],
-    /// If an invalidation is postponed, how many there had been before it.
-    postponed: Cell<Option<u64>>,
-    /// The first `load_count` of these have come after it.
+    /// Whether an invalidation is postponed.
+    is_invalidating: Cell<bool>,
+    /// Whether loads are postponed. That goes on past a publication, for the next workgroup, until it has been in vain.
+    expects_barrier: Cell<bool>,
+    /// The first `load_count` of these have come since the last invalidation or publication.
     loads_since: [Cell<Option<Load<'a>>>; MOST_POSTPONED_LOADS],
     load_count: Cell<usize>,
 }
@@ -70,7 +73,8 @@ impl<'a> Reader<'a> {
             is_only_gpu: caches.0.len() == 1,
             actor,
             entered: [const { Cell::new(None) }; ENTERED_PAGES],
-            postponed: Cell::new(None),
+            is_invalidating: Cell::new(false),
+            expects_barrier: Cell::new(false),
             loads_since: [const { Cell::new(None) }; MOST_POSTPONED_LOADS],
             load_count: Cell::new(0),
         }
@@ -120,8 +124,11 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     fn pass_in(&self, page: &Entered<'a>, lines: u64) -> bool {
-        let Some(frame) = page.frame else { return true };
-        let (fences, is_postponing) = (self.cache.fences(), self.postponed.get().is_some());
+        let Some(frame) = page.frame else {
+            ones(lines).for_each(|line| look_ahead(page.memory, line));
+            return true;
+        };
+        let (fences, is_postponing) = (self.cache.fences(), self.expects_barrier.get());
         if !((is_postponing || frame.has_near(lines, &fences)) && frame.holds(lines, page.memory, &fences)) {
             return self.bring_in(page.address, lines);
         }
@@ -139,7 +146,7 @@ impl<'a> Reader<'a> {
         if self.cache.load_into(frame, (page.set, page.changes), (lines, page.memory)) != 0 {
             return self.load_recorded(page.mapping, address, (lines, page.memory));
         }
-        self.postponed.get().is_none() || self.postpone(&page, lines, &fences)
+        !self.expects_barrier.get() || self.postpone(&page, lines, &fences)
     }
 
     fn enter(&self, address: u64, find: &impl Fn(u64) -> Option<&'a Mapping>) -> Option<Entered<'a>> {
@@ -174,6 +181,7 @@ impl<'a> Reader<'a> {
         self.loads_since[count].set(Some(load));
         self.load_count.set(count + 1);
         if count + 1 == MOST_POSTPONED_LOADS {
+            self.expects_barrier.set(false);
             self.publish();
         }
         true
@@ -182,26 +190,44 @@ impl<'a> Reader<'a> {
     /// A wave empties the nearest cache.
     #[inline(always)]
     pub fn invalidate_nearest(&self) {
-        self.postponed.set(Some(self.cache.fences().near_invalidations));
+        self.is_invalidating.set(true);
+        self.expects_barrier.set(true);
         self.load_count.set(0);
     }
 
-    /// Tells the model of what was postponed. An invalidation that another has published since stands for this one.
+    /// An access that takes the lock is to follow [`publish`](Self::publish), and the host can fetch for both at once.
+    #[inline(always)]
+    pub fn expect_access(&self, mapping: &Mapping, address: u64) {
+        self.cache.prefetch(set_of(page_id(mapping, address)));
+    }
+
+    /// Tells the model of what was postponed. An invalidation that another has published since cannot stand for this
+    /// one, as the loads that were published with it may have come before this one.
     #[inline(never)]
     pub fn publish(&self) {
-        let Some(before) = self.postponed.take() else { return };
-        let own = u64::from(self.cache.invalidate_near_after(before));
         let mut loads = self.loads_since[..self.load_count.take()].iter().filter_map(Cell::get).peekable();
+        if let Some(page) = loads.peek().and_then(|load| self.slot(load.page).get()) {
+            self.cache.prefetch(page.set);
+            page.frame.inspect(|frame| frame.prefetch_near());
+        }
+        let invalidates = self.is_invalidating.take();
+        if invalidates {
+            self.cache.invalidate_near();
+        } else if loads.peek().is_some() {
+            self.expects_barrier.set(false);
+        }
         while let Some(Load { mapping, page, mut lines, invalidations }) = loads.next() {
             while let Some(next) =
                 loads.next_if(|next| (next.page, next.invalidations) == (page, invalidations))
             {
                 lines |= next.lines;
             }
-            self.cache.bring_near(page_id(mapping, page), lines, invalidations + own);
+            self.cache.bring_near(page_id(mapping, page), lines, invalidations + u64::from(invalidates));
         }
     }
 }
 
+#[cfg(test)]
+mod races;
 #[cfg(test)]
 mod tests;

@@ -1,18 +1,18 @@
 //! One GPU's caches: a bounded number of pages, in sets that threads lock one at a time.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, MutexGuard, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
 
-use super::bytes::ones;
+use super::bytes::{ones, prefetch_to_write};
 use super::frame::{Frame, PageBacking};
 use super::line::{FenceCounts, Request};
+use super::lock::SpinLock;
 use super::page::{Page, Portion};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, PageId};
 use crate::observer::Actor;
-use crate::sync::Mutex;
 
 /// With pages of 4 KiB these make 4 MiB, which is a common size of L2.
 const SETS: usize = 256;
@@ -24,7 +24,6 @@ pub(super) fn set_of(PageId { file, number }: PageId) -> usize {
 }
 
 #[derive(Default)]
-#[repr(align(64))]
 struct Set {
     /// The oldest first.
     pages: Vec<Page>,
@@ -58,7 +57,7 @@ impl Marks {
 }
 
 pub(super) struct GpuCache {
-    sets: Box<[Mutex<Set>]>,
+    sets: Box<[SpinLock<Set>]>,
     /// For each set, a count that rises whenever one of its pages may have lost a user. It changes under the set's lock.
     changes: Box<[AtomicU64; SETS]>,
     /// Those of the first set, then those of the second, and so on. Each is made when it is first needed.
@@ -76,7 +75,7 @@ impl GpuCache {
     pub fn new() -> Self {
         let (occupied, in_use, dirty, exposed) = Default::default();
         let (near_invalidations, l2_invalidations, releases) = Default::default();
-        let sets = (0..SETS).map(|_| Mutex::default()).collect();
+        let sets = (0..SETS).map(|_| SpinLock::default()).collect();
         let changes = Box::new([const { AtomicU64::new(0) }; SETS]);
         Self {
             sets,
@@ -114,6 +113,12 @@ impl GpuCache {
     #[inline(always)]
     pub fn may_be_dirty(&self, set: usize) -> bool {
         self.dirty.has(set)
+    }
+
+    /// Asks the host for a set's lock, which another thread may have had last.
+    #[inline(always)]
+    pub fn prefetch(&self, set: usize) {
+        prefetch_to_write(&self.sets[set]);
     }
 
     fn frame(&self, set: usize, way: usize) -> &Frame {
@@ -200,7 +205,7 @@ impl GpuCache {
         (set, changes): (usize, u64),
         (lines, memory): (u64, &PageBacking),
     ) -> u64 {
-        let _set: MutexGuard<'_, Set> = self.sets[set].lock();
+        let _set = self.sets[set].lock();
         if self.changes(set) != changes {
             return lines;
         }
@@ -227,12 +232,9 @@ impl GpuCache {
         }
     }
 
-    /// Empties the caches above L2, unless that has been done since they had had so many `invalidations`. Says whether
-    /// it did.
-    pub fn invalidate_near_after(&self, invalidations: u64) -> bool {
-        self.near_invalidations
-            .compare_exchange(invalidations, invalidations + 1, Ordering::AcqRel, Ordering::Acquire)
-            .is_ok()
+    /// Empties the caches above L2.
+    pub fn invalidate_near(&self) {
+        self.near_invalidations.fetch_add(1, Ordering::AcqRel);
     }
 
     /// Code and descriptors are read through L2, so they must not be withheld.
@@ -290,7 +292,7 @@ impl GpuCache {
             self.l2_invalidations.fetch_add(1, Ordering::AcqRel);
         }
         if invalidate.is_some() {
-            self.near_invalidations.fetch_add(1, Ordering::AcqRel);
+            self.invalidate_near();
         }
         Ok(())
     }

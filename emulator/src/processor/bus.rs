@@ -131,6 +131,11 @@ impl<'a> QueueBus<'a> {
         {
             return Ok(());
         }
+        if let (Some(reader), [range, ..]) = (&self.reader, ranges)
+            && let Some(mapping) = self.find(range.start)
+        {
+            reader.expect_access(mapping, range.start);
+        }
         self.publish();
         if self.checks_stores && is_store {
             self.check_store(ranges)?;
