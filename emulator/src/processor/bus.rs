@@ -100,7 +100,7 @@ impl<'a> QueueBus<'a> {
         Ok(())
     }
 
-    /// Must come before this thread does anything that another could learn of, such as ending a workgroup.
+    /// Must come before this thread does anything that another could learn of, such as reporting a workgroup's end.
     #[inline(always)]
     pub fn publish(&self) {
         self.reader.as_ref().inspect(|reader| reader.publish());

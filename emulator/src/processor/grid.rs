@@ -262,7 +262,6 @@ impl Grid {
             let inspector = checker.as_mut().map(|checker| checker as &mut dyn Inspector);
             let progress = workgroup.run_with(&self.launch, &bus, &context.device.code, budget, inspector);
             drop(checker);
-            bus.publish();
             let instructions = resident.workgroup.instructions() - before;
             cost = instructions + START_COST;
             (spent, claim.instructions) = (spent + cost, claim.instructions + instructions);
@@ -271,6 +270,8 @@ impl Grid {
                 spare.push(resident);
                 continue;
             }
+            // No other thread learns that a workgroup has ended until its claim is settled.
+            bus.publish();
             self.settle(context, std::mem::take(&mut claim));
             let progress = match progress {
                 Ok(progress) => progress,
