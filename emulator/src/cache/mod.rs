@@ -9,7 +9,6 @@ mod bytes;
 mod conflict;
 mod frame;
 mod line;
-mod lock;
 mod page;
 mod reader;
 mod sets;

@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use aqlrt_shader::{CacheControl, Coherence, Effect};
+use spin::Yield;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::bytes::{ones, prefetch_to_write};
 use super::frame::{Frame, PageBacking};
 use super::line::{FenceCounts, Request};
-use super::lock::SpinLock;
 use super::page::{Page, Portion};
 use crate::hardware::Stop;
 use crate::memory::{HostMemory, PageId};
@@ -38,6 +39,19 @@ impl Set {
     }
 }
 
+/// A set is locked for nearly every line that a kernel reads for the first time. The standard mutex is released with an
+/// atomic exchange, which waits until the lines just copied have reached the host's cache. This one needs only a store.
+#[derive(Default)]
+#[repr(align(64))]
+struct LockedSet(SpinMutex<Set, Yield>);
+
+impl LockedSet {
+    #[inline(always)]
+    fn lock(&self) -> SpinMutexGuard<'_, Set, Yield> {
+        self.0.lock()
+    }
+}
+
 /// A bit for each set that may have work of some kind. It changes only under the set's lock.
 #[derive(Default)]
 struct Marks([AtomicU64; SETS / 64]);
@@ -57,7 +71,7 @@ impl Marks {
 }
 
 pub(super) struct GpuCache {
-    sets: Box<[SpinLock<Set>]>,
+    sets: Box<[LockedSet]>,
     /// For each set, a count that rises whenever one of its pages may have lost a user. It changes under the set's lock.
     changes: Box<[AtomicU64; SETS]>,
     /// Those of the first set, then those of the second, and so on. Each is made when it is first needed.
@@ -75,7 +89,7 @@ impl GpuCache {
     pub fn new() -> Self {
         let (occupied, in_use, dirty, exposed) = Default::default();
         let (near_invalidations, l2_invalidations, releases) = Default::default();
-        let sets = (0..SETS).map(|_| SpinLock::default()).collect();
+        let sets = (0..SETS).map(|_| LockedSet::default()).collect();
         let changes = Box::new([const { AtomicU64::new(0) }; SETS]);
         Self {
             sets,
