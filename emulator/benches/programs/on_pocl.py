@@ -3,7 +3,6 @@
 Usage: on_pocl.py KERNEL SIDE FOLDER. It writes the inputs a.npy and b.npy and the result pocl.npy to the folder.
 """
 
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -29,7 +28,7 @@ def main(name: str, side: int, folder: Path) -> None:
 
     # The first launch compiles the kernel for its workgroup size.
     launch()
-    print(statistics.median(launch() for _ in range(5)))
+    print(launch())
     cl.enqueue_copy(queue, result, buffers[0])
     for stem, array in {"a": a, "b": b, "pocl": result}.items():
         np.save(folder / f"{stem}.npy", array)
