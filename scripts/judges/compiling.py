@@ -102,6 +102,14 @@ def check_opencl(context: Context, target: str, env: Environment, *options: str)
     printed = aqlrt_run(context, target, source, "print", "--items=2", "0.5", *options, env=env).stdout
     expect(sorted(printed.splitlines()) == ["0: words 0.50 3,-4", "1: words 0.50 3,-4"], f"printf: {printed}")
 
+    swap = context.work / "swap.cl"
+    swap.write_text(
+        "kernel void swap(global int *x) { local int pair[2]; size_t i = get_local_id(0);\n"
+        "pair[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE); x[i] = pair[1 - i]; }\n"
+    )
+    result = aqlrt_run(context, target, swap, "swap", "--group=2", "inout:3,4", *options, env=env)
+    expect((result.stdout, result.stderr) == ("4 3\n", ""), f"a local array: {result.stdout}{result.stderr}")
+
 
 def check_c_and_assembly(context: Context, target: str, env: Environment) -> None:
     result = aqlrt_run(context, target, SOURCES / "features.c", "print", "1e22", "1", env=env)

@@ -10,7 +10,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 use super::job::{Job, SHOWN_FOLDER};
-use super::{CLANG_VARIABLES, scan};
+use super::{CLANG_VARIABLES, noise, scan};
 use crate::cache::{Cache, Key, KeyBuilder};
 use crate::compiler::setting;
 use crate::process::Runner;
@@ -95,9 +95,7 @@ impl<'a> Attempt<'a> {
     fn tool(&self, command: &mut Command, runner: &mut Runner<'_>) -> Result<(Vec<u8>, String)> {
         let finished = runner.run(command)?;
         let diagnostics = finished.stderr.replace(&*self.folder()?.to_string_lossy(), SHOWN_FOLDER);
-        // Clang 19 says this of all generic code.
-        let is_noise = |line: &str| line.contains("code object v6 is still in development");
-        let diagnostics = diagnostics.split_inclusive('\n').filter(|line| !is_noise(line)).collect();
+        let diagnostics = noise::remove(&diagnostics, self.job.language);
         match finished.has_succeeded {
             true => Ok((finished.stdout, diagnostics)),
             // Clang catches its own crashes.

@@ -3,6 +3,7 @@
 mod attempt;
 mod headers;
 mod job;
+mod noise;
 pub(crate) mod rocm;
 mod scan;
 pub(crate) mod toolchain;
