@@ -15,11 +15,15 @@ SOURCES = PROGRAMS / "compiling"
 Environment = Mapping[str, str]
 
 
+def isolated(context: Context) -> dict[str, str]:
+    """With a cache of the judge's own, and without ROCm."""
+    return {"AQLRT_CACHE_DIR": str(context.work / "cache"), "AQLRT_NO_ROCM": "1"}
+
+
 def aqlrt_run(
     context: Context, target: str, *arguments: Argument, env: Environment | None = None, check: bool = True
 ) -> subprocess.CompletedProcess[str]:
-    """With a cache of the judge's own and, unless `env` says otherwise, without ROCm."""
-    usual = {"AQLRT_EMULATE": target, "AQLRT_CACHE_DIR": str(context.work / "cache"), "AQLRT_NO_ROCM": "1"}
+    usual = {"AQLRT_EMULATE": target, **isolated(context)}
     return tools.run(context.aqlrt, "run", *arguments, env={**usual, **(env or {})}, check=check)
 
 
@@ -204,7 +208,7 @@ def check_inspecting(context: Context, target: str) -> None:
     """`aqlrt inspect` shows of a source what it shows of the code that `aqlrt run` makes of it."""
     source, option = SOURCES / "features.hip", "-DLANES=warpSize"
     code = compiled(context, target, source, context.work / f"{target}-inspected", option)
-    env = {"AQLRT_CACHE_DIR": str(context.work / "cache"), "AQLRT_NO_ROCM": "1"}
+    env = isolated(context)
     shown = tools.run(context.aqlrt, "inspect", "--json", "--target", target, option, source, env=env).stdout
     [image] = json.loads(shown)["images"]
     expect(image["kernels"] == inspect(context, code)[0]["kernels"], f"inspect differs on {target}: {shown}")

@@ -109,6 +109,7 @@ impl Frame {
         differences == 0
     }
 
+    /// Unlike [`Contents::differing_bits`] this reads both sides a word at a time. A copy of the line would spill to the stack.
     #[inline(always)]
     fn differing_bits(&self, line: usize, memory: &PageBacking) -> u64 {
         let pairs = self.contents.0[line % LINES].iter().zip(&memory[line % LINES]);

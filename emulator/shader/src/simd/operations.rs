@@ -281,7 +281,7 @@ impl Simd {
         registers
     }
 
-    /// Some times 32 bytes, from an offset into memory that others may be writing. No aligned word within them is torn.
+    /// Reads `PARTS` runs of 32 bytes, from an offset into memory that others may be writing. No aligned word is torn.
     #[inline(always)]
     pub fn load_shared<const PARTS: usize>(self, words: &[AtomicU64], offset: usize) -> [[u32; 8]; PARTS] {
         #[target_feature(enable = "avx")]

@@ -92,7 +92,7 @@ impl QueueFields {
         let mut put =
             |field: u32, address: u64| segment[field as usize..][..8].copy_from_slice(&address.to_le_bytes());
         if let Some(field) = self.descriptor {
-            put(field, queue.control.address());
+            put(field, queue.descriptor());
         }
         if let Some(field) = self.hostcall_buffer {
             put(field, queue.hostcall_buffer().map_or(0, HostcallBuffer::address));

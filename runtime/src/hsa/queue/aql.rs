@@ -88,7 +88,7 @@ impl AqlQueue {
     /// The address of its `amd_queue_t`.
     #[inline]
     pub fn descriptor(&self) -> u64 {
-        self.owned.shared.control.address()
+        self.owned.shared.descriptor()
     }
 
     pub(super) fn doorbell(&self) -> &Doorbell {
@@ -223,6 +223,12 @@ impl HardwareQueue {
     /// The bytes for each wave that it has or has set aside.
     pub fn wave_scratch(&self) -> u64 {
         self.aql.as_ref().map_or(0, |aql| aql.scratch.wave_bytes())
+    }
+
+    /// The address of an AQL queue's `amd_queue_t`.
+    #[inline]
+    pub fn descriptor(&self) -> u64 {
+        self.control.address()
     }
 
     #[inline]
